@@ -1,0 +1,17 @@
+"""Process-wide JAX settings. They change when work starts, never on import."""
+
+import jax
+import jax.numpy as jnp
+import platformdirs
+
+
+def enable_compilation_cache() -> None:
+    """Keep compiled programs in the user's cache folder, unless JAX already has a cache folder."""
+    if jax.config.jax_compilation_cache_dir is None:
+        jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("uavjax") / "xla"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+def default_dtype() -> jnp.dtype:
+    """The networks' arithmetic: bfloat16 on accelerators, float32 on the CPU."""
+    return jnp.dtype(jnp.float32 if jax.default_backend() == "cpu" else jnp.bfloat16)

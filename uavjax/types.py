@@ -1,0 +1,154 @@
+"""What the parts of the library hand to each other on the host. Nothing here imports JAX.
+
+Images are RGB. Boxes are (left, top, right, bottom) in pixels, with pixel i covering i..i+1.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+from jaxtyping import Bool, Float, Int, UInt8
+
+from uavjax import images
+from uavjax.errors import UserError
+
+GREY = 114
+"""The value of padding pixels."""
+
+
+class Kind(IntEnum):
+    """What an annotated box stands for. Training ignores all but objects; each protocol has its own rules."""
+
+    OBJECT = 0
+    DIFFICULT = 1  # Has a class but is not asked for: VOC's difficult flag, a VisDrone object with score 0.
+    CROWD = 2  # COCO's iscrowd.
+    REGION = 3  # An ignored region of VisDrone or UAVDT. Its label is -1.
+    OTHER = 4  # VisDrone's "others". Its label is -1.
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Sample:
+    """One image and its boxes, as annotated: neither clipped nor filtered. Pixels are read on request."""
+
+    id: str
+    """Unique within its split; the file's stem wherever that is unique."""
+    source: images.ImageSource
+    height: int
+    width: int
+    boxes: Float[np.ndarray, "boxes 4"]
+    """float64, because scoring is."""
+    labels: Int[np.ndarray, " boxes"]
+    kinds: Int[np.ndarray, " boxes"]
+    """A `Kind` for each box."""
+    areas: Float[np.ndarray, " boxes"] | None = None
+    """COCO's `area` field; width x height where it is None."""
+    number: int | str | None = None
+    """The data set's own id for the image: a COCO image id, a UAVDT frame number."""
+    sequence: str | None = None
+    """The video or flight. Splits never cut through one."""
+
+    @classmethod
+    def of(cls, id: str, image: np.ndarray, boxes: Any, labels: Any) -> "Sample":
+        """A sample in memory whose boxes are all ordinary objects."""
+        boxes, labels = np.asarray(boxes, np.float64).reshape(-1, 4), np.asarray(labels, np.int32)
+        if labels.shape != (len(boxes),):
+            raise UserError(f"sample {id} has {len(boxes)} boxes but labels of shape {labels.shape}")
+        return cls(id, image, image.shape[0], image.shape[1], boxes, labels, np.zeros(len(boxes), np.int8))
+
+    @property
+    def image(self) -> images.Image:
+        """The pixels, decoded anew on each call."""
+        return images.read(self.source)
+
+
+@dataclass(frozen=True, eq=False)
+class Split(Sequence[Sample]):
+    """A sequence of samples that knows its classes and how it is scored."""
+
+    name: str
+    samples: Sequence[Sample] = field(repr=False)
+    classes: tuple[str, ...]
+    protocol: str = "coco"
+    """The data set's official protocol."""
+    category_ids: tuple[int, ...] | None = None
+    """The data set's own id for each class; the class's position where it is None."""
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    @overload
+    def __getitem__(self, index: int) -> Sample: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Split": ...
+    def __getitem__(self, index: int | slice) -> "Sample | Split":
+        return replace(self, samples=self.samples[index]) if isinstance(index, slice) else self.samples[index]
+
+    def __iter__(self) -> Iterator[Sample]:
+        return iter(self.samples)
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """The splits of one data set, named "train", "val", "test" and so on. They share their classes."""
+
+    format: str
+    splits: Mapping[str, Split]
+    problems: tuple[str, ...] = ()
+    """Oddities that did not stop the reading, each with its file and line."""
+
+    def __getitem__(self, name: str) -> Split:
+        if name not in self.splits:
+            raise UserError(f"the data set has no '{name}' split; it has {', '.join(self.splits)}")
+        return self.splits[name]
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return next(iter(self.splits.values())).classes
+
+    @property
+    def train(self) -> Split:
+        return self["train"]
+
+    @property
+    def val(self) -> Split:
+        return self["val"]
+
+    @property
+    def test(self) -> Split:
+        return self["test"]
+
+
+class Batch(NamedTuple):
+    """Images and padded boxes for one training step. A pytree, of NumPy or JAX arrays."""
+
+    images: UInt8[Any, "batch height width 3"]
+    boxes: Float[Any, "batch boxes 4"]
+    labels: Int[Any, "batch boxes"]
+    valid: Bool[Any, "batch boxes"]
+    ignored: Float[Any, "batch regions 4"]
+    """Regions that are neither object nor background, padded with empty boxes."""
+
+
+@dataclass(frozen=True, eq=False)
+class Detections:
+    """What was found in one image, in source pixels, by falling score. Index it like an array."""
+
+    boxes: Float[np.ndarray, "found 4"]
+    scores: Float[np.ndarray, " found"]
+    labels: Int[np.ndarray, " found"]
+    classes: tuple[str, ...] = field(default=(), repr=False)
+    source: images.ImageSource | None = field(default=None, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, index: Any) -> "Detections":
+        rows = np.atleast_1d(np.arange(len(self))[index])
+        return replace(self, boxes=self.boxes[rows], scores=self.scores[rows], labels=self.labels[rows])
+
+    @property
+    def names(self) -> list[str]:
+        """The class name of each detection."""
+        return [self.classes[label] for label in self.labels]
