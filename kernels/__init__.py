@@ -1,1 +1,7 @@
-"""Operations with a Triton kernel for NVIDIA GPUs and a pure-JAX form for everything else."""
+"""The two operations that XLA does not run well by itself, each in plain JAX and as Triton kernels."""
+
+from uavjax.kernels.deformable import dcnv4
+from uavjax.kernels.depthwise import depthwise_conv
+from uavjax.kernels.dispatch import Implementation, portable
+
+__all__ = ["Implementation", "dcnv4", "depthwise_conv", "portable"]
