@@ -1,21 +1,45 @@
-"""Image files to RGB arrays."""
+"""Image files and arrays to upright, 8-bit RGB. EXIF rotation is applied to pixels and sizes alike."""
 
-from collections.abc import Callable
+import io
+import os
+import struct
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import cv2
 import numpy as np
 from jaxtyping import UInt8
+from PIL import BmpImagePlugin, JpegImagePlugin, PngImagePlugin, TiffImagePlugin, WebPImagePlugin
+
+from uavjax.errors import UserError
 
 Image = UInt8[np.ndarray, "height width 3"]
 ImageSource = Path | np.ndarray | Callable[[], np.ndarray]
 
+SUFFIXES = (".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".bmp", ".tif", ".tiff", ".webp")
+MAX_PIXELS = 400_000_000
+"""The largest image that is decoded whole."""
 
-def read(source: ImageSource | str) -> Image:
-    """The upright RGB pixels of a file, an array or a function that returns one."""
-    if isinstance(source, str | Path):
-        return cv2.imread(str(source), cv2.IMREAD_COLOR_RGB)
-    return source() if callable(source) else source
+# Pillow's own `open` refuses sizes well below ours, and only a process-wide setting changes that.
+_PLUGINS = {
+    b"\xff\xd8": JpegImagePlugin.JpegImageFile,
+    b"\x89P": PngImagePlugin.PngImageFile,
+    b"BM": BmpImagePlugin.BmpImageFile,
+    b"RI": WebPImagePlugin.WebPImageFile,
+}
+_TIFF = (b"II", b"MM")
+_WIDTH, _HEIGHT, _ORIENTATION = 256, 257, 274
+_FLIPS = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}  # EXIF orientation to cv2.flip's code, after any transposing.
+_LITTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
+
+
+def read(source: ImageSource | str, *, value_range: tuple[float, float] | None = None) -> Image:
+    """The upright RGB pixels of a file, an array or a function that returns one. See `to_rgb` for the range."""
+    if not isinstance(source, str | Path):
+        return to_rgb(source() if callable(source) else source, value_range=value_range)
+    with _open(source) as file:
+        return to_rgb(_decode(file, source), str(source), value_range=value_range)
 
 
 def fit(height: int, width: int, side: int) -> tuple[int, int]:
@@ -29,3 +53,158 @@ def resize(image: Image, height: int, width: int) -> Image:
     if image.shape[:2] == (height, width):
         return image
     return cv2.resize(image, (width, height), interpolation=cv2.INTER_LINEAR)
+
+
+def size(path: Path | str) -> tuple[int, int]:
+    """The upright (height, width) of an image file, from its header alone."""
+    with _open(path) as file:
+        return _header(file, path)[:2]
+
+
+def to_rgb(array: np.ndarray, name: str = "the image", *, value_range: tuple[float, float] | None = None) -> Image:
+    """Grey, RGB or RGBA values as 8-bit RGB. Alpha is dropped.
+
+    `value_range` is the values of black and white. It defaults to 0..65535 for uint16, 0..1 for floats and
+    booleans, and 0..255 for other integers. A value outside it is an error, never clipped.
+    """
+    array = np.asarray(array)
+    if array.ndim == 2:
+        array = array[..., None]
+    if array.ndim != 3 or not 1 <= array.shape[2] <= 4 or not array.size or array.dtype.kind not in "buif":
+        raise UserError(
+            f"{name} is {array.dtype} of shape {array.shape}; expected numbers of shape (height, width) or "
+            "(height, width, 1 to 4 channels)"
+        )
+    _check_size(array.shape[0], array.shape[1], name)
+    if array.shape[2] != 3:
+        array = array[..., :3] if array.shape[2] == 4 else array[..., :1]
+    if array.dtype != np.uint8 or value_range:
+        array = _to_bytes(array, name, value_range)
+    return np.ascontiguousarray(array if array.shape[2] == 3 else np.repeat(array, 3, axis=2))
+
+
+def write(path: Path | str, image: np.ndarray) -> None:
+    """Save RGB pixels in the format that the suffix names, making the folder if need be."""
+    path = Path(path)
+    if path.suffix.lower() not in SUFFIXES:
+        raise UserError(f"{path}: an image's name must end in one of {', '.join(SUFFIXES)}")
+    suffix = ".jpg" if path.suffix.lower() in (".jfif", ".mpo") else path.suffix
+    done, encoded = cv2.imencode(suffix, cv2.cvtColor(to_rgb(image), cv2.COLOR_RGB2BGR))
+    if not done:
+        raise UserError(f"{path}: this format cannot hold an image of {image.shape[1]} x {image.shape[0]} pixels")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(encoded.data)
+
+
+def find(folder: Path | str) -> list[Path]:
+    """The image files in and below a folder, sorted, without hidden files and system litter."""
+    return [parent / name for parent, names in walk(Path(folder)) for name in names if is_image(name)]
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES)
+
+
+def walk(folder: Path, above: frozenset[str] = frozenset()) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder with its sorted file names. Links are followed, except into a folder `above` this one."""
+    real = os.path.realpath(folder)
+    if real in above:
+        return
+    files: list[str] = []
+    folders: list[str] = []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if not entry.name.startswith(".") and entry.name not in _LITTER:
+                (folders if entry.is_dir() else files).append(entry.name)
+    yield folder, sorted(files)
+    for name in sorted(folders):
+        yield from walk(folder / name, above | {real})
+
+
+def _open(path: Path | str) -> BinaryIO:
+    try:
+        return open(path, "rb")
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}") from None
+
+
+def _decode(file: BinaryIO, name: Path | str) -> np.ndarray:
+    height, width, orientation = _header(file, name)
+    _check_size(height, width, name)
+    file.seek(0)
+    data = file.read()
+    # From memory, OpenCV fails on a truncated JPEG; from a path it would paint the rest grey.
+    flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
+    is_tiff = data.startswith(_TIFF)
+    try:
+        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED if is_tiff else flags)
+    except cv2.error:
+        pixels = None
+    if pixels is None:
+        raise UserError(f"{name}: the image is truncated or damaged, or has a layout that OpenCV cannot decode")
+    if is_tiff:  # OpenCV turns these upright whatever the flags, and converts no channels of the deeper ones.
+        return pixels[..., 2::-1] if pixels.ndim == 3 and pixels.shape[2] > 2 else pixels
+    if orientation > 4:
+        pixels = cv2.transpose(pixels)
+    return cv2.flip(pixels, _FLIPS[orientation]) if orientation in _FLIPS else pixels
+
+
+def _header(file: BinaryIO, name: Path | str) -> tuple[int, int, int]:
+    """The upright height and width, and the EXIF orientation."""
+    magic = file.read(2)
+    file.seek(0)
+    if magic not in _PLUGINS and magic not in _TIFF:
+        raise UserError(f"{name}: {'not a JPEG, PNG, TIFF, WebP or BMP image' if magic else 'the file is empty'}")
+    try:
+        if magic in _TIFF:
+            tags = _tags(file)
+            width, height, orientation = int(tags[_WIDTH]), int(tags[_HEIGHT]), tags.get(_ORIENTATION)
+        else:
+            picture = _PLUGINS[magic](file)
+            (width, height), orientation = picture.size, _orientation(picture.info.get("exif"))
+    except (OSError, SyntaxError, ValueError, KeyError, TypeError, OverflowError, struct.error):
+        raise UserError(f"{name}: the image's header is truncated or damaged") from None
+    if orientation not in range(1, 9):
+        orientation = 1
+    return (width, height, orientation) if orientation > 4 else (height, width, orientation)
+
+
+def _tags(file: BinaryIO) -> TiffImagePlugin.ImageFileDirectory_v2:
+    """The first directory of a TIFF file, or of EXIF data, which is laid out as one."""
+    start = file.read(16)
+    tags = TiffImagePlugin.ImageFileDirectory_v2(start if start[2:3] == b"+" else start[:8])
+    file.seek(tags.next)
+    tags.load(file)
+    return tags
+
+
+def _orientation(exif: bytes | None) -> int | None:
+    try:
+        return _tags(io.BytesIO(exif.removeprefix(b"Exif\0\0"))).get(_ORIENTATION) if exif else None
+    except (SyntaxError, struct.error):  # Viewers show an image with broken EXIF data as it is stored.
+        return None
+
+
+def _check_size(height: int, width: int, name: Path | str) -> None:
+    if height * width > MAX_PIXELS:
+        raise UserError(
+            f"{name}: {width} x {height} pixels is over the limit of {MAX_PIXELS // 10**6} megapixels for an image "
+            "held whole; cut it up, or save it as a GeoTIFF, which is read by window"
+        )
+
+
+def _to_bytes(array: np.ndarray, name: str, value_range: tuple[float, float] | None) -> np.ndarray:
+    is_deep = array.dtype.kind == "u" and array.dtype.itemsize == 2
+    black, white = value_range or (0, 65535 if is_deep else 1 if array.dtype.kind in "bf" else 255)
+    low, high = float(array.min()), float(array.max())
+    remedy = "rescale it to 8 bits, or state its range with uavjax.images.read(..., value_range=(black, white))"
+    if not black < white:
+        raise UserError(f"value_range must rise from black to white, not from {black} to {white}")
+    margin = (white - black) / 510  # What rounds to black or white.
+    if not black - margin < low <= high < white + margin:
+        raise UserError(f"{name}: its {array.dtype} values span {low:g}..{high:g}, outside {black}..{white}; {remedy}")
+    if is_deep and not value_range and 0 < high < 4096:
+        raise UserError(f"{name}: its 16-bit values reach only {high:g} of 65535, which is nearly black; {remedy}")
+    scaled = np.subtract(array, black, dtype=np.float32)
+    scaled *= 255 / (white - black)
+    return np.rint(scaled, out=scaled).clip(0, 255, out=scaled).astype(np.uint8)

@@ -1,0 +1,101 @@
+"""Text files as people save them: any line ending, a BOM, blank lines, trailing commas."""
+
+import contextlib
+import math
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float
+
+from uavjax.errors import UserError
+
+MAX_BYTES = 2**31
+"""The largest label, result or configuration file."""
+
+_LARGEST = 1e15  # Far above any coordinate or id, and small enough that sums and areas stay finite.
+
+
+def read_rows(path: Path | str, columns: int, *, more: bool = False) -> Float[np.ndarray, "rows columns"]:
+    """The float64 rows of a file of numbers separated by commas or white space.
+
+    Each row has exactly `columns` numbers or, with `more`, at least so many, and the rest are dropped.
+    The first bad row raises a `UserError` with its file and line.
+    """
+    rows, _, errors = parse_rows(path, columns, (lambda row: row[:columns]) if more else None)
+    if errors:
+        raise UserError(errors[0])
+    return rows
+
+
+def parse_rows(
+    path: Path | str, columns: int, shorten: Callable[[list[float]], list[float]] | None = None
+) -> tuple[Float[np.ndarray, "rows columns"], list[int], list[str]]:
+    """The good rows, the line number of each, and a message for every bad one.
+
+    `shorten` turns a longer row into one of `columns` numbers, or returns it unchanged to refuse it.
+    """
+    try:
+        lines = [line.rstrip(", \t").lstrip() for line in read_text(path).split("\n")]
+    except UserError as error:
+        return np.empty((0, columns)), [], [str(error)]
+    numbers = [number for number, line in enumerate(lines, 1) if line]
+    if numbers:
+        with contextlib.suppress(ValueError):  # NumPy reads a clean file at once; the loop below finds the faults.
+            table = np.loadtxt(lines, delimiter=_separator(lines[numbers[0] - 1]), comments=None, ndmin=2)
+            if table.shape == (len(numbers), columns) and np.abs(table).max() < _LARGEST:
+                return table, numbers, []
+    rows, good, errors = [], [], []
+    for number in numbers:
+        try:
+            rows.append(_row(lines[number - 1], columns, shorten))
+            good.append(number)
+        except ValueError as error:
+            errors.append(f"{path}:{number}: {error}")
+    return np.array(rows, np.float64).reshape(-1, columns), good, errors
+
+
+def read_lines(path: Path) -> list[tuple[int, str]]:
+    """The number and trimmed text of each line that is not blank."""
+    return [(number, line.strip()) for number, line in enumerate(read_text(path).split("\n"), 1) if line.strip()]
+
+
+def read_text(path: Path | str) -> str:
+    """A UTF-8 file's text, with every line ending as "\\n"."""
+    try:
+        if os.path.getsize(path) > MAX_BYTES:
+            raise UserError(f"{path}: the file is over the limit of {MAX_BYTES >> 30} GiB")
+        with open(path, encoding="utf-8-sig") as file:
+            return file.read()
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise UserError(f"{path}: not UTF-8 text; save it with that encoding") from None
+
+
+def number(text: object) -> float:
+    """One finite number, or a `ValueError` that quotes the text."""
+    try:
+        value = float(text)  # type: ignore[arg-type]
+    except (TypeError, ValueError, OverflowError):
+        value = math.nan
+    if not abs(value) < _LARGEST:
+        raise ValueError(f"{str(text).strip()[:40]!r} is not a usable number")
+    return value
+
+
+def _separator(line: str) -> str | None:
+    return "," if "," in line else None
+
+
+def _row(line: str, columns: int, shorten: Callable[[list[float]], list[float]] | None) -> list[float]:
+    try:
+        row = [number(field) for field in line.split(_separator(line))]
+    except ValueError as error:
+        raise ValueError(f"{error}; expected {columns} with decimal points, between commas or spaces") from None
+    if shorten and len(row) > columns:
+        row = shorten(row)
+    if len(row) != columns:
+        raise ValueError(f"expected {columns} numbers, found {len(row)}")
+    return row
