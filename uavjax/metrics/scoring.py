@@ -1,0 +1,167 @@
+"""From a split and its detections to the figures of a protocol."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from uavjax.errors import UserError
+from uavjax.metrics import matching, protocols, reference, tables
+from uavjax.metrics.classes import relabel
+from uavjax.metrics.curves import Curves, at_best_f1
+from uavjax.metrics.protocols import Protocol, Role
+from uavjax.metrics.scores import Scores
+from uavjax.types import Detections, Split
+
+
+def score(
+    split: Split,
+    detections: Sequence[Detections],
+    protocol: str | Protocol | None = None,
+    max_detections: int | None = None,
+    *,
+    pycocotools: bool = False,
+) -> Scores:
+    """Score one `Detections` for each image of `split`, in its order.
+
+    Args:
+        split: The annotated images.
+        detections: In source pixels. Where they carry class names, those are matched to the split's.
+        protocol: One of `PROTOCOLS`; by default the data set's own.
+        max_detections: The cap, in place of the protocol's.
+        pycocotools: Have that package compute the `coco` figures. They are the same, and slower.
+    """
+    rules = protocols.choose(protocol, split)
+    cap = protocols.detection_cap(rules, split, max_detections)
+    check(split, rules, pycocotools)
+    if len(detections) != len(split):
+        raise UserError(f"split '{split.name}' has {len(split)} images, but there are results for {len(detections)}")
+    truth, found = tables.gather(split, relabel(detections, split), rules, cap)
+    classes = (rules.one_class,) if rules.one_class else split.classes
+    whole = _View(truth, found, matching.overlapping(truth, found, rules), rules, len(classes))
+
+    if pycocotools:
+        figures, curves = reference.figures(truth, found, rules, len(classes), _recall_caps(rules, cap))
+    else:
+        figures, curves = _figures(whole, cap), whole.curves(rules.thresholds[0]).sampled()
+    weights = np.ones(len(classes))
+    if rules.weigh_by_images:
+        present = np.unique((truth.images * len(classes) + truth.labels)[whole.counted])
+        weights = np.bincount(present % len(classes), minlength=len(classes))
+    return Scores(
+        protocol=rules.name,
+        split=split.name,
+        max_detections=cap,
+        cap_per=rules.cap_per,
+        images=len(split),
+        classes=classes,
+        boxes=whole.targets,
+        overall={name: _percent(_mean(values, weights)).item() for name, values in figures.items()},
+        by_class={name: _percent(values) for name, values in figures.items()},
+        curves=_percent(curves),
+        curve_iou=rules.thresholds[0],
+        computed_by="pycocotools" if pycocotools else "uavjax",
+    )
+
+
+def check(split: Split, protocol: Protocol, pycocotools: bool) -> None:
+    """Refuse what cannot be scored. It needs no detections, so it can run before any are made."""
+    if not len(split):
+        raise UserError(f"split '{split.name}' has no images to score")
+    if pycocotools and protocol.name != "coco":
+        raise UserError(f"pycocotools computes the coco protocol, not {protocol.name}; add --protocol coco")
+
+
+class _View:
+    """The matches when only objects of one range of sizes, or only the first few detections, are scored."""
+
+    def __init__(
+        self,
+        truth: tables.Truth,
+        found: tables.Found,
+        pairs: matching.Pairs,
+        protocol: Protocol,
+        classes: int,
+        size: tuple[float, float] | None = None,
+    ) -> None:
+        self.truth, self.found, self.protocol, self.classes, self.size = truth, found, protocol, classes, size
+        in_range = self._in_range(truth.stated_areas)
+        self.wanted = (truth.roles == Role.TARGET) & in_range
+        self.counted = self.wanted | (truth.roles == Role.UNREACHABLE) & in_range
+        self.targets = np.bincount(truth.labels[self.counted], minlength=classes)
+        self.pairs = pairs.putting_last(~self.wanted) if protocol.targets_first else pairs
+        self._matches: dict[float, matching.Pairs] = {}
+
+    def _in_range(self, areas: np.ndarray) -> np.ndarray:
+        return np.ones(len(areas), bool) if self.size is None else (self.size[0] <= areas) & (areas <= self.size[1])
+
+    @cached_property
+    def _ahead(self) -> np.ndarray:
+        """For each place, the detections before it that would be false positives if they matched nothing."""
+        return np.concatenate([[0], np.cumsum(self._in_range(self.found.areas)[self.found.order])])
+
+    @cached_property
+    def _class_starts(self) -> np.ndarray:
+        return np.concatenate([[0], np.cumsum(np.bincount(self.found.labels, minlength=self.classes))])
+
+    def matches(self, iou: float) -> matching.Pairs:
+        if iou not in self._matches:
+            pairs = self.pairs[np.flatnonzero(self.pairs.overlaps >= iou)]
+            self._matches[iou] = matching.match(pairs, self.truth.roles != Role.TARGET, self.protocol.second_choice)
+        return self._matches[iou]
+
+    def curves(self, iou: float) -> Curves:
+        matches, ahead, starts = self.matches(iou), self._ahead, self._class_starts
+        excused = np.concatenate([[0], np.cumsum(ahead[matches.places + 1] - ahead[matches.places])])
+        at_start = ahead[starts] - excused[np.searchsorted(matches.places, starts)]
+        hits = np.flatnonzero(self.wanted[matches.boxes])
+        labels = self.truth.labels[matches.boxes[hits]]
+        misses = ahead[matches.places[hits]] - excused[hits] - at_start[labels]
+        return Curves.of(labels, misses, np.diff(at_start), self.targets)
+
+    def defined(self, values: np.ndarray) -> np.ndarray:
+        return np.where(self.targets > 0, values, np.nan)
+
+    def average_precision(self, thresholds: Sequence[float]) -> np.ndarray:
+        return self.defined(np.mean([self.protocol.integrate(self.curves(iou)) for iou in thresholds], axis=0))
+
+    def average_recall(self) -> np.ndarray:
+        boxes = np.concatenate([self.matches(iou).boxes for iou in self.protocol.thresholds])
+        hits = np.bincount(self.truth.labels[boxes[self.wanted[boxes]]], minlength=self.classes)
+        return self.defined(hits / np.maximum(self.targets, 1) / len(self.protocol.thresholds))
+
+
+def _figures(whole: _View, cap: int | None) -> dict[str, np.ndarray]:
+    """Every figure for every class, as a fraction; NaN where the class has nothing to find."""
+    truth, found, pairs, protocol = whole.truth, whole.found, whole.pairs, whole.protocol
+    precisions, recalls = {"AP": whole.average_precision(protocol.thresholds)}, {}
+    for iou in protocol.named_thresholds:
+        precisions[f"AP{100 * iou:.0f}"] = whole.average_precision([iou])
+    for limit in _recall_caps(protocol, cap):
+        first = pairs[np.flatnonzero(found.ranks[found.order[pairs.places]] < limit)]
+        view = whole if limit == cap else _View(truth, found, first, protocol, whole.classes)
+        recalls[f"AR{limit}"] = view.average_recall()
+    for suffix, size in protocol.sizes.items():
+        view = _View(truth, found, pairs, protocol, whole.classes, size)
+        precisions[f"AP{suffix}"] = view.average_precision(protocol.thresholds)
+        recalls[f"AR{suffix}"] = view.average_recall()
+    if protocol.best_f1:
+        hit = np.zeros(len(found.order), bool)
+        hit[whole.matches(0.5).places] = True
+        both = at_best_f1(found.labels[found.order], found.scores[found.order], hit, whole.targets)
+        recalls["P"], recalls["R"] = whole.defined(both)
+    return precisions | recalls
+
+
+def _recall_caps(protocol: Protocol, cap: int | None) -> list[int]:
+    return [*(limit for limit in protocol.recall_caps if limit < cap), cap] if cap and protocol.recall_caps else []
+
+
+def _mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    defined = ~np.isnan(values)
+    return np.average(values[defined], weights=weights[defined]) if defined.any() else np.array(np.nan)
+
+
+def _percent(fractions: np.ndarray) -> np.ndarray:
+    """Rounded just enough that a perfect result is 100."""
+    return np.round(100 * fractions, 10)

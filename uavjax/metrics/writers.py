@@ -1,0 +1,93 @@
+"""Result files in the formats that the official evaluators take, written one image at a time."""
+
+import contextlib
+import json
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path, PurePath
+from typing import Literal, get_args
+
+import numpy as np
+
+from uavjax import boxes as geometry
+from uavjax.errors import UserError
+from uavjax.types import Detections, Sample
+
+Format = Literal["visdrone", "coco", "yolo", "uavdt"]
+COCO_FILE = "results.json"
+
+
+def category_numbers(format: Format, category_ids: Sequence[int] | None, classes: int) -> np.ndarray:
+    """What a format calls each class. YOLO always counts from 0; without ids, so does COCO, and VisDrone from 1."""
+    if category_ids is None or format == "yolo":
+        return np.arange(classes) + (format == "visdrone")
+    return np.asarray(category_ids)
+
+
+class Writer:
+    """Takes one image's detections at a time. Get one from `writer`."""
+
+    def __init__(self, format: Format, folder: Path, category_ids: Sequence[int] | None) -> None:
+        self.format, self.folder, self.category_ids = format, folder, category_ids
+        self._parts: Counter[str] = Counter()
+
+    def add(self, sample: Sample, detections: Detections) -> None:
+        """Write an image's detections by falling score. An image without any still gets its file."""
+        found = detections[np.argsort(-detections.scores, kind="stable")]
+        boxes = np.asarray(found.boxes, float).reshape(-1, 4)
+        xywh = geometry.to_xywh(boxes)
+        numbers = category_numbers(self.format, self.category_ids, found.labels.max(initial=0) + 1)
+        if len(found) and not 0 <= found.labels.min() <= found.labels.max() < len(numbers):
+            raise UserError(f"image {sample.id} has a detection whose class has no category id")
+        ids = numbers[found.labels]
+
+        if self.format == "visdrone":
+            self._image_file(sample, _rows("%.3f,%.3f,%.3f,%.3f,%.9g,%d,-1,-1\n", xywh, found.scores, ids))
+        elif self.format == "yolo":
+            centred = np.hstack([geometry.centres(boxes), xywh[:, 2:]]) / ([sample.width, sample.height] * 2)
+            self._image_file(sample, _rows("%d %.8f %.8f %.8f %.8f %.9g\n", ids, centred, found.scores))
+        elif self.format == "uavdt":
+            name = f"{sample.sequence or 'results'}.txt"
+            frame = sample.number if isinstance(sample.number, int) else self._parts[name] + 1
+            self._append(name, _rows(f"{frame},-1,%.3f,%.3f,%.3f,%.3f,%.9g,1,-1\n", xywh, found.scores))
+        elif len(found):
+            # Frame numbers repeat from one sequence to the next, so they cannot serve as image ids.
+            own = sample.id if sample.number is None or sample.sequence else sample.number
+            image = json.dumps(own).replace("%", "%%")
+            row = f',\n{{"image_id":{image},"category_id":%d,"bbox":[%.3f,%.3f,%.3f,%.3f],"score":%.9g}}'
+            text = _rows(row, ids, xywh, found.scores)
+            self._append(COCO_FILE, text if self._parts[COCO_FILE] else "[" + text[1:])
+
+    def close(self) -> None:
+        if self.format == "coco":
+            self._append(COCO_FILE, "\n]\n" if self._parts[COCO_FILE] else "[]\n")
+
+    def _image_file(self, sample: Sample, text: str) -> None:
+        if self._parts[name := f"{sample.id}.txt"]:
+            raise UserError(f"two images are called {sample.id}, so their results would share {self.folder / name}")
+        self._append(name, text)
+
+    def _append(self, name: str, text: str) -> None:
+        """Add to a file, which starts empty whatever an earlier run left in it."""
+        if PurePath(name).anchor or ".." in PurePath(name).parts:
+            raise UserError(f"the results for {name} would be written outside {self.folder}")
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("a" if self._parts[name] else "w", encoding="utf-8", newline="\n") as file:
+            file.write(text)
+        self._parts[name] += 1
+
+
+def writer(format: Format, folder: str | Path, category_ids: Sequence[int] | None = None) -> contextlib.closing[Writer]:
+    """Write result files into `folder`: `with writer("coco", out, split.category_ids) as w: w.add(sample, found)`.
+
+    "visdrone" and "yolo" write ID.txt for each image, "uavdt" SEQUENCE.txt, and "coco" one results.json.
+    """
+    if format not in get_args(Format):
+        raise UserError(f"unknown result format '{format}'; choose from {', '.join(get_args(Format))}")
+    return contextlib.closing(Writer(format, Path(folder), category_ids))
+
+
+def _rows(template: str, *columns: np.ndarray) -> str:
+    table = np.column_stack(columns)
+    return template * len(table) % tuple(table.ravel().tolist())
