@@ -5,7 +5,8 @@ Every function takes NumPy or JAX arrays, returns the same kind, and broadcasts 
 
 from typing import Any
 
-from jaxtyping import Float
+import numpy as np
+from jaxtyping import Float, Int
 
 Boxes = Float[Any, "*shape 4"]
 Pairs = Float[Any, "*shape 2"]
@@ -57,3 +58,15 @@ def iou(a: Boxes, b: Boxes, eps: float = 1e-7) -> Values:
     """Intersection over union; `eps` is added to the union."""
     shared = intersection(a, b)
     return shared / (area(a) + area(b) - shared + eps)
+
+
+def windows(height: int, width: int, side: int, step: int) -> Int[np.ndarray, "windows 4"]:
+    """Squares that cover an image, row by row. The last on each axis is shifted inward; none leaves the image."""
+
+    def starts(length: int) -> list[int]:
+        last = max(length - side, 0)
+        return [*range(0, last, step), last]
+
+    return np.array(
+        [(x, y, min(x + side, width), min(y + side, height)) for y in starts(height) for x in starts(width)]
+    )

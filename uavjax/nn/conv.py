@@ -1,0 +1,106 @@
+"""Convolutions with PyTorch's padding and initial values. They compute in their input's dtype."""
+
+import math
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import linen
+from jax import lax
+from jaxtyping import Array
+
+from uavjax.kernels import depthwise_conv
+from uavjax.nn.norm import BatchNorm, Map, Mode
+
+Initializer = Callable[[Array, tuple[int, ...]], Array]
+
+host_random: ContextVar[np.random.Generator | None] = ContextVar("host_random", default=None)
+"""Set by `models.initialise`: NumPy draws at once what XLA would take half a minute to compile generators for."""
+
+
+def uniform(fan_in: float, centre: Any = 0.0) -> Initializer:
+    """Uniform within 1/sqrt(fan_in) of `centre`."""
+    bound = 1 / math.sqrt(fan_in)
+
+    def draw(key: Array, shape: tuple[int, ...]) -> Any:
+        if random := host_random.get():
+            return (random.uniform(-bound, bound, shape) + centre).astype(np.float32)
+        return jax.random.uniform(key, shape, jnp.float32, -bound, bound) + centre
+
+    return draw
+
+
+def convolve(x: Map, kernel: Array, stride: int = 1, dtype: Any = None) -> Map:
+    """Apply a (height, width, in, out) kernel, or a depthwise (height, width, channels) one."""
+    if kernel.ndim == 3:
+        return depthwise_conv(x, kernel, stride=stride)
+    kernel = kernel.astype(x.dtype)
+    if kernel.shape[:2] == (1, 1) and stride == 1:
+        rows = jnp.dot(x.reshape(-1, x.shape[-1]), kernel.reshape(kernel.shape[2:]), preferred_element_type=dtype)
+        return rows.reshape(*x.shape[:-1], -1)
+    padding = [((size - 1) // 2,) * 2 for size in kernel.shape[:2]]
+    y = lax.conv_general_dilated(x, kernel, (stride, stride), padding, dimension_numbers=("NHWC", "HWIO", "NHWC"))
+    return y.astype(dtype or x.dtype)
+
+
+def _shape(x: Map, size: int | tuple[int, int], features: int | None) -> tuple[tuple[int, ...], int]:
+    """A kernel's shape and fan-in."""
+    window = (size, size) if isinstance(size, int) else size
+    if features is None:
+        return (*window, x.shape[-1]), math.prod(window)
+    return (*window, x.shape[-1], features), math.prod(window) * x.shape[-1]
+
+
+class Conv(linen.Module):
+    """A bare convolution. Without `features` it is depthwise."""
+
+    features: int | None = None
+    size: int | tuple[int, int] = 1
+    use_bias: bool = True
+    kernel_init: Initializer | None = None
+    bias_init: Initializer | None = None
+    dtype: Any = None
+    """The result's dtype, where it must be wider than the input's."""
+
+    @linen.compact
+    def __call__(self, x: Map) -> Map:
+        shape, fan_in = _shape(x, self.size, self.features)
+        y = convolve(x, self.param("kernel", self.kernel_init or uniform(fan_in), shape), dtype=self.dtype)
+        if self.use_bias:
+            y += self.param("bias", self.bias_init or uniform(fan_in), shape[-1:]).astype(y.dtype)
+        return y
+
+
+class ConvNormAct(linen.Module):
+    """Convolution, batch norm and SiLU. Without `features` it is depthwise.
+
+    Given deployed variables, which hold a bias in place of the norm, it adds that bias.
+    """
+
+    features: int | None = None
+    size: int = 1
+    stride: int = 1
+    act: bool = True
+
+    @linen.compact
+    def __call__(self, x: Map, mode: Mode) -> Map:
+        shape, fan_in = _shape(x, self.size, self.features)
+        y = convolve(x, self.param("kernel", uniform(fan_in), shape), self.stride)
+        if not self.has_variable("params", "bias"):
+            return BatchNorm(self.act, name="norm")(y, mode)
+        y += self.get_variable("params", "bias").astype(y.dtype)
+        return jax.nn.silu(y) if self.act else y
+
+
+class RepDW(linen.Module):
+    """Depthwise 7x7 and 3x3 branches, summed before SiLU. Deployed, they are one 7x7 (YOLOv10)."""
+
+    @linen.compact
+    def __call__(self, x: Map, mode: Mode) -> Map:
+        y = ConvNormAct(size=7, act=False, name="rep_large")(x, mode)
+        if self.is_initializing() or self.has_variable("params", "rep_small"):
+            y += ConvNormAct(size=3, act=False, name="rep_small")(x, mode)
+        return jax.nn.silu(y)
