@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from uavjax.errors import UserError
+from uavjax.metrics.protocols import VEHICLE
 from uavjax.types import Detections, Split
 
 Match = Literal["name", "partial", "position"]
@@ -27,6 +28,10 @@ def class_map(classes: Sequence[str], split: Split, match: Match = "name") -> np
     """
     if tuple(classes) == split.classes:
         return np.arange(len(classes))
+    if tuple(classes) == (VEHICLE,) and split.protocol == "uavdt":
+        raise UserError(
+            "these detections do not tell one vehicle from another, so only --protocol uavdt can score them"
+        )
     if match == "position" or _nameless(classes) or _nameless(split.classes):
         # A set without names is known only up to the highest label that it uses.
         if len(classes) == len(split.classes) or (_nameless(split.classes) and len(classes) > len(split.classes)):

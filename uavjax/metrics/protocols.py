@@ -13,6 +13,8 @@ from uavjax.types import Kind, Split
 
 # The very floats that pycocotools compares with.
 TEN_THRESHOLDS = tuple(np.linspace(0.5, 0.95, 10).tolist())
+VEHICLE = "vehicle"
+"""The one class of UAVDT's protocol and result files."""
 
 
 class Role(IntEnum):
@@ -106,7 +108,7 @@ _ALL = (
         "uavdt",
         roles={Kind.DIFFICULT: Role.CROWD, Kind.CROWD: Role.CROWD},
         hide=regions.strictly_inside,
-        one_class="vehicle",
+        one_class=VEHICLE,
         thresholds=(0.7,),
         named_thresholds=(0.5, 0.7),
         multi_label=False,

@@ -36,8 +36,10 @@ def score(
     check(split, rules, pycocotools)
     if len(detections) != len(split):
         raise UserError(f"split '{split.name}' has {len(split)} images, but there are results for {len(detections)}")
-    truth, found = tables.gather(split, relabel(detections, split), rules, cap)
     classes = (rules.one_class,) if rules.one_class else split.classes
+    if {found.classes for found in detections} != {classes}:
+        detections = relabel(detections, split)
+    truth, found = tables.gather(split, detections, rules, cap)
     whole = _View(truth, found, matching.overlapping(truth, found, rules), rules, len(classes))
 
     if pycocotools:

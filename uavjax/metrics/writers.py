@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path, PurePath
@@ -22,6 +23,14 @@ def category_numbers(format: Format, category_ids: Sequence[int] | None, classes
     if category_ids is None or format == "yolo":
         return np.arange(classes) + (format == "visdrone")
     return np.asarray(category_ids)
+
+
+def coco_image_id(sample: Sample) -> int | str:
+    """The data set's own id for an image, or else its name. A frame number will not do: each sequence has a 1."""
+    is_frame = (
+        sample.sequence and sample.areas is None and re.search(rf"\D0*{re.escape(str(sample.number))}$", sample.id)
+    )
+    return sample.id if sample.number is None or is_frame else sample.number
 
 
 class Writer:
@@ -51,9 +60,7 @@ class Writer:
             frame = sample.number if isinstance(sample.number, int) else self._parts[name] + 1
             self._append(name, _rows(f"{frame},-1,%.3f,%.3f,%.3f,%.3f,%.9g,1,-1\n", xywh, found.scores))
         elif len(found):
-            # Frame numbers repeat from one sequence to the next, so they cannot serve as image ids.
-            own = sample.id if sample.number is None or sample.sequence else sample.number
-            image = json.dumps(own).replace("%", "%%")
+            image = json.dumps(coco_image_id(sample)).replace("%", "%%")
             row = f',\n{{"image_id":{image},"category_id":%d,"bbox":[%.3f,%.3f,%.3f,%.3f],"score":%.9g}}'
             text = _rows(row, ids, xywh, found.scores)
             self._append(COCO_FILE, text if self._parts[COCO_FILE] else "[" + text[1:])
