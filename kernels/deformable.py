@@ -1,10 +1,13 @@
-"""DCNv4's sampling."""
+"""DCNv4's sampling (Xiong et al., 2024): the public function and its definition."""
+
+import math
+from dataclasses import dataclass
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from uavjax.kernels.dispatch import Implementation
+from uavjax.kernels.dispatch import Implementation, apply
 
 
 def dcnv4(
@@ -18,22 +21,95 @@ def dcnv4(
     offset_scale: float = 1.0,
     implementation: Implementation | None = None,
 ) -> Float[Array, "n oh ow c"]:
-    """Sum weighted bilinear samples of each group of channels."""
-    n, h, w, c = value.shape
-    _, oh, ow, _ = offset_mask.shape
-    taps = kernel_size**2
-    om = offset_mask[..., : 3 * taps * groups].astype(jnp.float32).reshape(n, oh, ow, groups, 3 * taps)
-    column, row = (np.array(np.divmod(np.arange(taps), kernel_size), np.float32) - (kernel_size - 1) / 2) * dilation
-    x = np.arange(ow, dtype=np.float32)[:, None, None] * stride + offset_scale * (column + om[..., 0 : 2 * taps : 2])
-    y = np.arange(oh, dtype=np.float32)[:, None, None, None] * stride + offset_scale * (row + om[..., 1 : 2 * taps : 2])
-    live = (x > -1) & (x < w) & (y > -1) & (y < h)
-    x, y, weight = (jnp.where(live, a, 0) for a in (x, y, om[..., 2 * taps :]))
-    x0, y0 = jnp.floor(x), jnp.floor(y)
-    rows = jnp.pad(value, ((0, 0), (1, 1), (1, 1), (0, 0))).reshape(-1, c // groups)
-    image, group = np.arange(n)[:, None, None, None, None], np.arange(groups)[:, None]
-    first = ((image * (h + 2) + y0.astype(int) + 1) * (w + 2) + x0.astype(int) + 1) * groups + group
-    total = jnp.zeros((n, oh, ow, groups, c // groups), jnp.float32)
-    for j, wy in enumerate((1 - (y - y0), y - y0)):
-        for i, wx in enumerate((1 - (x - x0), x - x0)):
-            total += (rows[first + (j * (w + 2) + i) * groups] * (weight * wx * wy)[..., None]).sum(-2)
-    return total.reshape(n, oh, ow, c).astype(value.dtype)
+    """For each output pixel and group of channels, sum kernel_size² weighted bilinear samples of `value`.
+
+    Args:
+        value: The maps, zero beyond their edges. The result has their dtype.
+        offset_mask: For each group in turn, every tap's (dx, dy) in pixels and then every tap's weight. Taps run
+            down the columns. Entries after the last group's are ignored. A tap whose offset is not finite is skipped.
+        groups: How many runs of consecutive channels have offsets and weights of their own.
+        kernel_size: Taps along each side.
+        stride: The step between output pixels.
+        dilation: The step between taps.
+        offset_scale: Multiplies the taps' fixed grid and their offsets alike.
+        implementation: "xla" or "triton". By default, Triton on NVIDIA GPUs and XLA elsewhere.
+    """
+    for name, count in {"groups": groups, "kernel_size": kernel_size, "stride": stride, "dilation": dilation}.items():
+        if count < 1:
+            raise ValueError(f"{name} must be at least 1, not {count}")
+    if value.ndim != 4 or value.shape[3] % groups:
+        raise ValueError(f"expected value (N, H, W, C) with C a multiple of groups={groups}, got {value.shape}")
+    op = Deformable(groups, kernel_size, stride, dilation, float(offset_scale))
+    pixels, entries = op.result_shape(value.shape, offset_mask.shape)[:3], 3 * op.taps * groups
+    if offset_mask.shape[:-1] != pixels or offset_mask.shape[-1] < entries:
+        expected = ", ".join(map(str, pixels))
+        raise ValueError(f"expected offset_mask ({expected}, at least {entries}), got {offset_mask.shape}")
+    return apply(op, value, offset_mask, implementation)
+
+
+@dataclass(frozen=True)
+class Deformable:
+    groups: int
+    kernel_size: int
+    stride: int
+    dilation: int
+    offset_scale: float
+
+    name = "deformable"
+    independent_axis = 0
+
+    @property
+    def taps(self) -> int:
+        return self.kernel_size**2
+
+    @property
+    def padding(self) -> int:
+        return self.dilation * (self.kernel_size - 1) // 2
+
+    def result_shape(self, value: tuple[int, ...], offset_mask: tuple[int, ...]) -> tuple[int, ...]:
+        lost = self.dilation * (self.kernel_size - 1) - 2 * self.padding
+        return (value[0], *((side - lost - 1) // self.stride + 1 for side in value[1:3]), value[3])
+
+    def plain(self, value: Array, offset_mask: Array) -> Array:
+        table = self.table(value)
+        weights, first = self.locate(value.shape, offset_mask)
+        corners = zip(self.corner_steps(value.shape), weights, strict=True)
+        total = sum(take(table, first + step) * weight[..., None] for step, weight in corners)
+        return jnp.sum(total, axis=-2).reshape(*offset_mask.shape[:3], -1).astype(value.dtype)
+
+    def table(self, value: Array) -> Float[Array, "rows group_width"]:
+        """One row for each pixel and group of the maps, framed with zeros: one line before, two after."""
+        framed = jnp.pad(value.astype(jnp.promote_types(value.dtype, jnp.float32)), ((0, 0), (1, 2), (1, 2), (0, 0)))
+        if math.prod(framed.shape[:3]) * self.groups >= 2**31:
+            raise ValueError(f"value {value.shape} has too many pixels and groups to index in int32: split the batch")
+        return framed.reshape(-1, value.shape[3] // self.groups)
+
+    def corner_steps(self, shape: tuple[int, ...]) -> list[int]:
+        """Rows of the table from a tap's top-left corner to each of its four."""
+        return [(down * (shape[2] + 3) + right) * self.groups for down in (0, 1) for right in (0, 1)]
+
+    def locate(self, shape: tuple[int, ...], offset_mask: Array) -> tuple[list[Array], Array]:
+        """Each tap's four corner weights, and its top-left corner's row of the table; each (N, OH, OW, groups, taps)."""
+        (n, height, width, _), (_, rows, columns, _) = shape, offset_mask.shape
+        entries = offset_mask[..., : 3 * self.taps * self.groups].reshape(n, rows, columns, self.groups, -1)
+        entries = entries.astype(jnp.promote_types(entries.dtype, jnp.float32))
+        offsets = entries[..., : 2 * self.taps].reshape(n, rows, columns, self.groups, self.taps, 2)
+        grid = np.array(np.divmod(range(self.taps), self.kernel_size), np.float32) * self.dilation - self.padding
+        # Positions stay relative to the output pixel, so they are as precise on a large map as on a small one.
+        dx, dy = (self.offset_scale * (grid[axis] + offsets[..., axis]) for axis in (0, 1))
+        x = np.arange(columns, dtype=np.int32).reshape(-1, 1, 1) * self.stride
+        y = np.arange(rows, dtype=np.int32).reshape(-1, 1, 1, 1) * self.stride
+        live = (dx > -1 - x) & (dx < width - x) & (dy > -1 - y) & (dy < height - y)
+        # A skipped tap reads the four zeros in the frame's far corner.
+        dx, dy = jnp.where(live, dx, width - x), jnp.where(live, dy, height - y)
+        weight = jnp.where(live, entries[..., 2 * self.taps :], 0)
+        left, top = jnp.floor(dx), jnp.floor(dy)
+        image = np.arange(n, dtype=np.int32).reshape(-1, 1, 1, 1, 1)
+        pixel = (image * (height + 3) + y + 1 + top.astype(jnp.int32)) * (width + 3) + x + 1 + left.astype(jnp.int32)
+        first = pixel * self.groups + np.arange(self.groups, dtype=np.int32)[:, None]
+        return [weight * wy * wx for wy in (1 - (dy - top), dy - top) for wx in (1 - (dx - left), dx - left)], first
+
+
+def take(table: Array, rows: Array) -> Array:
+    """Rows that are known to exist."""
+    return table.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)

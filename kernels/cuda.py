@@ -1,0 +1,55 @@
+"""Whether Triton kernels can run, and how they are launched."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+def compute_capability() -> int:
+    """This process's GPU, as 90 for sm_90. Without one, what to compile for when lowering for CUDA."""
+    if jax.default_backend() != "gpu":
+        return int(os.environ.get("UAVJAX_COMPUTE_CAPABILITY", "90"))
+    return round(10 * float(jax.local_devices()[0].compute_capability))
+
+
+def obstacle(dtypes: Sequence[jnp.dtype]) -> str | None:
+    """What keeps the kernels from running, with its remedy, or None."""
+    if compute_capability() < 80:
+        return "Triton needs a GPU of compute capability 8.0 (Ampere) or later"
+    if any(dtype not in (jnp.float32, jnp.bfloat16, jnp.float16) for dtype in dtypes):
+        return "cast the arrays to float32, bfloat16 or float16"
+    try:
+        import jax_triton  # noqa: F401
+    except ImportError as error:
+        return f"install uavjax with its 'cuda12' or 'cuda13' extra, on Python 3.12 or later ({error})"
+    return None
+
+
+def needs_int64(*sizes: int) -> bool:
+    """Whether to index arrays of these sizes in 64 bits. The factor of two covers tiles that overhang an array."""
+    return max(sizes) >= 2**30
+
+
+def launch(
+    kernel: Any,
+    arguments: Sequence[Any],
+    result: jax.ShapeDtypeStruct,
+    constants: Mapping[str, Any],
+    *,
+    grid: tuple[int, ...],
+    warps: int = 4,
+    accumulates: bool = False,
+) -> Array:
+    """Call `kernel(*arguments, result, **constants)`. A kernel that accumulates finds its result zeroed."""
+    import jax_triton
+
+    options = {"grid": grid, "num_warps": warps, "num_stages": 1, "compute_capability": compute_capability()}
+    if not accumulates:
+        return jax_triton.triton_call(*arguments, kernel=kernel, out_type=result, **options, **constants)
+    total = jax.new_ref(jnp.zeros(result.shape, result.dtype))
+    jax_triton.triton_call(*arguments, total, kernel=kernel, out_type=(), **options, **constants)
+    return jax.freeze(total)
