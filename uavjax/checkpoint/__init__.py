@@ -1,0 +1,8 @@
+"""Weights files and run folders."""
+
+from uavjax.checkpoint.config import describe
+from uavjax.checkpoint.reading import read
+from uavjax.checkpoint.runs import Run
+from uavjax.checkpoint.weights import FORMAT, Weights, write
+
+__all__ = ["FORMAT", "Run", "Weights", "describe", "read", "write"]

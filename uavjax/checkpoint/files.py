@@ -1,0 +1,32 @@
+"""Writing a file whole or not at all, on a disk or in a bucket."""
+
+import os
+from pathlib import Path
+
+from etils import epath
+
+from uavjax.errors import UserError
+
+
+def is_local(path: epath.Path) -> bool:
+    return "://" not in str(path)
+
+
+def replace(path: epath.Path, content: bytes) -> None:
+    """Whenever the process or the machine stops, `path` holds either its old content or the new."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if not is_local(path):  # An object appears in a bucket only once it is complete.
+            path.write_bytes(content)
+            return
+        draft = Path(path.with_name(f".{path.name}.part"))
+        try:
+            with draft.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise UserError(f"cannot write {path}: {error.strerror or error}") from error

@@ -1,0 +1,145 @@
+"""Trained weights, and the one safetensors file that holds them."""
+
+import json
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from etils import epath
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from uavjax import models
+from uavjax.checkpoint import files
+from uavjax.checkpoint.config import describe, rebuild
+from uavjax.errors import UserError
+from uavjax.models import ModelConfig
+
+FORMAT = 1
+"""The version of weights files and run folders that this library writes, and the newest that it reads."""
+
+LARGEST_SIDE = 16_384
+LARGEST_HEADER = 32 << 20
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """Everything that prediction needs."""
+
+    config: ModelConfig
+    variables: dict[str, Any] = field(repr=False)
+    """The undeployed {"params", "batch_stats"}, as NumPy arrays."""
+    classes: tuple[str, ...]
+    image_size: int
+    tile: int | None = None
+    """The side of the crops, for a model trained on crops."""
+    category_ids: tuple[int, ...] | None = None
+    """The data set's own id for each class."""
+
+    def __post_init__(self) -> None:
+        for name, side in (("image_size", self.image_size), ("tile", 1 if self.tile is None else self.tile)):
+            if not (isinstance(side, int | np.integer) and 0 < side <= LARGEST_SIDE):
+                raise UserError(f"{name} must be a whole number from 1 to {LARGEST_SIDE}; got {side!r:.40}")
+        if not all(isinstance(name, str) for name in self.classes):
+            raise UserError("class names must be strings")
+        if self.category_ids is not None and len(self.category_ids) != len(self.classes):
+            raise UserError(f"there are {len(self.classes)} classes but {len(self.category_ids)} category ids")
+
+
+def write(path: epath.PathLike, weights: Weights, half: bool = False) -> None:
+    """Write one .safetensors file, atomically. `half` stores the kernels as float16, which halves the size."""
+    arrays = {name: np.asarray(leaf, order="C") for name, leaf in flatten_dict(weights.variables, sep="/").items()}
+    for name, array in arrays.items():
+        if not np.isfinite(array).all():
+            raise UserError(f"{path} was not written: {name} is not finite")
+        # Variances can leave float16's range, and vectors take next to no room.
+        if half and array.ndim > 1 and array.dtype == np.float32 and np.abs(array).max() < np.finfo(np.float16).max:
+            arrays[name] = array.astype(np.float16)
+    record = {
+        "format": FORMAT,
+        "config": weights.config,
+        "classes": weights.classes,
+        "category_ids": weights.category_ids,
+        "image_size": weights.image_size,
+        "tile": weights.tile,
+        "crc32": checksum(arrays[name] for name in sorted(arrays)),
+    }
+    files.replace(epath.Path(path), safetensors.numpy.save(arrays, {"uavjax": json.dumps(describe(record))}))
+
+
+def read_file(path: epath.Path, config: ModelConfig | None = None) -> Weights:
+    """Read what `write` wrote. The arrays are touched only once the header agrees with the config."""
+    try:
+        record, stored = _header(path)
+        config, classes = rebuild(record["config"], config), tuple(record["classes"])
+        expected = flatten_dict(models.shapes(config.build(len(classes))), sep="/")
+        for name in expected | stored:
+            have = tuple(stored[name]["shape"]) if name in stored else "absent"
+            need = expected[name].shape if name in expected else "absent"
+            if have != need:
+                raise UserError(f"{name!r:.200} is {have!s:.80} in the file but {need} in the model")
+        arrays = _arrays(path, record)
+        for name, array in arrays.items():
+            arrays[name] = array.astype(expected[name].dtype, copy=False)
+            if not np.isfinite(arrays[name]).all():
+                raise UserError(f"{name} is not finite")
+        variables = {"params": {}, "batch_stats": {}} | unflatten_dict(arrays, sep="/")
+        ids = record["category_ids"] and tuple(record["category_ids"])
+        return Weights(config, variables, classes, record["image_size"], record["tile"], ids)
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from error
+    except OSError:
+        raise
+    except Exception as error:  # Any value can stand anywhere in the header, and the layers fail in their own ways.
+        raise UserError(f"{path} is damaged: {first_line(error)}") from error
+
+
+def verify(path: epath.Path) -> None:
+    """Raise unless the file is whole."""
+    _arrays(path, _header(path)[0])
+
+
+def check_format(version: Any) -> None:
+    if not isinstance(version, int) or version < 1:
+        raise UserError(f"{version!r:.40} is not a format version")
+    if version > FORMAT:
+        raise UserError(f"it has format {version}, and this uavjax reads up to format {FORMAT}: upgrade uavjax")
+
+
+def checksum(arrays: Iterable[np.ndarray]) -> int:
+    crc = 0
+    for array in arrays:
+        crc = zlib.crc32(array.ravel().view(np.uint8).data, crc)
+    return crc
+
+
+def first_line(error: BaseException) -> str:
+    text = str(error).strip().partition("\n")[0][:200]
+    return text if isinstance(error, UserError) else f"{type(error).__name__}: {text}"
+
+
+def _header(path: epath.Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Our record and each array's entry. safetensors' own `safe_open` cannot read from a bucket."""
+    with path.open("rb") as file:
+        length = int.from_bytes(file.read(8), "little")
+        if not 0 < length <= min(LARGEST_HEADER, path.stat().length - 8):
+            raise UserError("it is cut short, or is not a safetensors file")
+        stored = json.loads(file.read(length))
+    metadata = stored.pop("__metadata__", None) or {}
+    if "uavjax" not in metadata:
+        raise UserError("this safetensors file was not written by uavjax")
+    record = json.loads(metadata["uavjax"])
+    check_format(record["format"])
+    return record, stored
+
+
+def _arrays(path: epath.Path, record: dict[str, Any]) -> dict[str, np.ndarray]:
+    try:
+        arrays = safetensors.numpy.load(path.read_bytes())
+    except safetensors.SafetensorError as error:
+        raise UserError(f"it is cut short or damaged ({error})") from error
+    if checksum(arrays[name] for name in sorted(arrays)) != record["crc32"]:
+        raise UserError("it is damaged: its arrays do not match their checksum")
+    return arrays
