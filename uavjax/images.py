@@ -42,6 +42,11 @@ def read(source: ImageSource | str, *, value_range: tuple[float, float] | None =
         return to_rgb(_decode(file, source), str(source), value_range=value_range)
 
 
+def decode(data: bytes, name: str = "the image") -> Image:
+    """What `read` gives for a file of these bytes. `name` is for messages."""
+    return to_rgb(_decode(io.BytesIO(data), name), name)
+
+
 def fit(height: int, width: int, side: int) -> tuple[int, int]:
     """The (height, width) of an image scaled so that its long side is `side`."""
     scale = side / max(height, width)
@@ -59,6 +64,11 @@ def size(path: Path | str) -> tuple[int, int]:
     """The upright (height, width) of an image file, from its header alone."""
     with _open(path) as file:
         return _header(file, path)[:2]
+
+
+def size_of(data: bytes, name: str = "the image") -> tuple[int, int]:
+    """What `size` gives for a file of these bytes."""
+    return _header(io.BytesIO(data), name)[:2]
 
 
 def to_rgb(array: np.ndarray, name: str = "the image", *, value_range: tuple[float, float] | None = None) -> Image:

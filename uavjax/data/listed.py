@@ -34,14 +34,17 @@ class Entry:
     prefix: str = ""
 
 
-def samples(survey: Survey, entries: Sequence[Entry], labels: Path) -> list[Sample]:
-    """The samples whose images can be found. With no images at all, the labels alone, for scoring result files."""
+def samples(survey: Survey, entries: Sequence[Entry], labels: Path) -> list[Sample | None]:
+    """Each entry's sample, or None if it has a fault or no image.
+
+    Where there are no images at all the samples hold labels alone, which is enough to score result files.
+    """
     pictures = locate(survey, [entry.name for entry in entries], labels)
     labels_only = not any(pictures)
     if entries and labels_only:
         survey.notes.append(f"{labels}: found none of its images; name their folder with --images to train or predict")
-    made = []
-    for entry, picture in zip(entries, pictures, strict=True):
+    made: list[Sample | None] = [None] * len(entries)
+    for index, (entry, picture) in enumerate(zip(entries, pictures, strict=True)):
         if not picture and not labels_only:
             survey.notes.append(f"{entry.place}: found no image {entry.name!r}; left out")
             continue
@@ -65,7 +68,7 @@ def samples(survey: Survey, entries: Sequence[Entry], labels: Path) -> list[Samp
                 entry.number,
                 entry.sequence or sequence_of(source.stem),
             )
-            made.append(survey.check(sample, entry.prefix, entry.places))
+            made[index] = survey.check(sample, entry.prefix, entry.places)
     return made
 
 
@@ -76,13 +79,12 @@ def locate(survey: Survey, names: Sequence[str], labels: Path) -> list[Path | No
     """
     wanted = [_posix(name) for name in names]
     home = labels if labels.is_dir() else labels.parent
-    parents = [home, *(home.absolute().parents[:2] if len(home.parts) < 3 else home.parents[:2])]
-    for level, parent in enumerate([survey.images] if survey.images else parents):
+    parents = [home, *home.parents[:2]]
+    for level, parent in enumerate([survey.image_folder] if survey.image_folder else parents):
         if level == 0 or parent in survey.tree:
             pictures = survey.pictures(parent)
         else:  # Outside the folder that the user named, only the usual places are searched.
-            split = survey.split_of(labels)
-            near = [each for each in parent.iterdir() if each.is_dir() and _is_usual(each.name, split)]
+            near = [each for each in parent.glob("*") if _is_usual(each.name, survey.split_of(labels))]
             pictures = [picture for folder in sorted(near) for picture in survey.pictures(folder)]
         found = _match(survey, wanted, pictures, labels)
         if first := next(filter(None, found), None):

@@ -1,17 +1,19 @@
 """Recognising a data set's format and reading it. Nothing is ever written."""
 
+import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from uavjax import console
 from uavjax.data import splits
-from uavjax.data.formats import coco, visdrone
+from uavjax.data.formats import coco, cvat, tfds, uavdt, visdrone, voc, yolo
 from uavjax.data.survey import Survey
 from uavjax.errors import UserError
 from uavjax.types import Dataset
 
 # Where two formats' files lie equally near the top of a folder, the earlier one is read.
-_READERS = {"visdrone": visdrone, "coco": coco}
+_READERS = {"visdrone": visdrone, "uavdt": uavdt, "voc": voc, "coco": coco, "cvat": cvat, "yolo": yolo}
 
 
 def load(
@@ -35,11 +37,9 @@ def load(
     """
     dataset, errors = inspect(path, seed=seed, images=images, format=format, frame_step=frame_step, thorough=False)
     if errors:
-        others = f" ({len(errors) - 1} more; 'uavjax data' lists them)" if len(errors) > 1 else ""
-        raise UserError(errors[0] + others)
+        raise UserError(_summary(errors))
     if dataset.problems:
-        others = f" ({len(dataset.problems) - 1} more; 'uavjax data' lists them)" if len(dataset.problems) > 1 else ""
-        console.say(dataset.problems[0] + others)
+        console.say(_summary(dataset.problems))
     if val is None:
         return dataset
     other = load(val, seed=seed, frame_step=frame_step)
@@ -67,21 +67,41 @@ def inspect(
         raise UserError(f"--frame-step must be 1 or more, not {frame_step}")
     if format is not None and format not in _READERS:
         raise UserError(f"unknown --format '{format}'; choose from {', '.join(_READERS)}")
-    survey = Survey(
-        Path(path).expanduser(),
-        None if images is None else Path(images).expanduser(),
-        slice(seed % frame_step, None, frame_step),
-        thorough,
-    )
-    if not survey.path.exists():
-        raise UserError(f"{path}: no such file or folder")
-    if survey.images and not survey.images.is_dir():
+    frames = slice(seed % frame_step, None, frame_step)
+    survey = Survey(_absolute(path), None if images is None else _absolute(images), frames, thorough)
+    if survey.image_folder and not survey.image_folder.is_dir():
         raise UserError(f"--images {images}: no such folder")
+    if str(path).startswith(tfds.PREFIX):
+        name, parts = "tfds", tfds.read(survey, str(path).removeprefix(tfds.PREFIX))
+    else:
+        name, marks = _recognise(survey, format)
+        parts = _READERS[name].read(survey, marks)
+    joined = splits.join(parts)
+    if not survey.errors and not (joined and parts[0].classes):
+        survey.errors.append(f"{path}: the {name} labels hold no {'classes' if joined else 'images'}")
+    if "train" in joined:
+        trained = {sample.source for sample in joined["train"]}
+        for other in ("val", "test"):
+            if shared := [sample.source for sample in joined.get(other, ()) if sample.source in trained]:
+                survey.notes.append(f"{shared[0]}: one of {len(shared)} images that are in both train and {other}")
+    return Dataset(name, joined, tuple(dict.fromkeys(survey.notes))), list(dict.fromkeys(survey.errors))
+
+
+def _recognise(survey: Survey, format: str | None) -> tuple[str, list[Path]]:
+    """The format whose files lie nearest the top of the folder, and those files."""
+    if not survey.path.exists():
+        raise UserError(f"{survey.path}: no such file or folder")
     found = {name: marks for name in ([format] if format else _READERS) if (marks := _READERS[name].marks(survey))}
     if not found:
-        raise UserError(f"{path}: found no labels in the {format or 'VisDrone, UAVDT, VOC, COCO, CVAT or YOLO'} format")
-    name = min(found, key=lambda name: min(len(mark.parts) for mark in found[name]))
-    dataset = Dataset(name, splits.join(_READERS[name].read(survey, found[name])), tuple(dict.fromkeys(survey.notes)))
-    if not survey.errors and not (dataset.splits and dataset.classes):
-        survey.errors.append(f"{path}: the {name} labels hold no {'classes' if dataset.splits else 'images'}")
-    return dataset, list(dict.fromkeys(survey.errors))
+        formats = format or "VisDrone, UAVDT, VOC, COCO, CVAT or YOLO"
+        advice = "" if survey.path.is_dir() else "; name the data set's folder"
+        raise UserError(f"{survey.path}: found no label files in the {formats} format{advice}")
+    return min(found.items(), key=lambda item: min(len(mark.parts) for mark in item[1]))
+
+
+def _absolute(path: Path | str) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(path)))
+
+
+def _summary(messages: Sequence[str]) -> str:
+    return messages[0] + (f" ({len(messages) - 1} more; 'uavjax data' lists them)" if len(messages) > 1 else "")

@@ -19,6 +19,7 @@ from uavjax.types import Sample
 _SPLIT = re.compile(r"(?<![a-z])(trainval|train|val|test)(?:ing|id|idation|set)?(?![a-z])")
 # VisDrone's flight number, and the source image of which Roboflow makes augmented copies.
 _SEQUENCE = re.compile(r"\d{7}(?=_\d{5}_d_\d{7})|.+(?=\.rf\.[0-9a-f]+$)")
+_BACKGROUND = "no label file; taken as background"
 
 
 @dataclass
@@ -26,8 +27,8 @@ class Survey:
     """One reading of a data set. Readers record what is wrong and carry on, so that all of it can be listed."""
 
     path: Path
-    """The folder or label file that the user named."""
-    images: Path | None = None
+    """The folder or label file that the user named, as an absolute path."""
+    image_folder: Path | None = None
     """The folder of the images, if the user named one."""
     frames: slice = field(default_factory=lambda: slice(None))
     """The frames to keep of each video."""
@@ -61,9 +62,9 @@ class Survey:
 
     def split_of(self, path: Path) -> str:
         """The split that a label file or folder belongs to, by the nearest name that tells."""
-        names = [self.root.absolute().name, *path.relative_to(self.root).parts]
+        names = [self.root.name, *path.relative_to(self.root).parts]
         if self.path.is_file() or names[0].lower() in ("images", "labels", "annotations"):
-            names.insert(0, self.root.absolute().parent.name)
+            names.insert(0, self.root.parent.name)
         return next(filter(None, map(split_name, reversed(names))), "train")
 
     @contextlib.contextmanager
@@ -100,14 +101,25 @@ class Survey:
             return np.delete(rows, list(bad), axis=0), [line for row, line in enumerate(lines) if row not in bad]
         return rows, lines
 
-    def pair(self, pictures: Sequence[Path], labels: dict[Path, Path | None], spare: Iterable[Path]) -> None:
+    def pair(self, labels: dict[Path, Path | None], spare: Iterable[Path]) -> None:
         """Report the images that have no label file, and the `spare` label files that have no image."""
-        missing = [picture for picture in pictures if labels[picture] is None]
-        if missing and len(missing) == len(pictures):
+        missing = [picture for picture, label in labels.items() if label is None]
+        if missing and len(missing) == len(labels):
             self.errors.append(f"{missing[0].parent}: none of its {len(missing)} images has a label file")
         else:
-            self.notes += [f"{picture}: no label file; taken as background" for picture in missing]
+            self.notes += [f"{picture}: {_BACKGROUND}" for picture in missing]
         self.notes += [f"{label}: no image of that name; left out" for label in spare]
+
+    def backgrounds(self, pictures: Iterable[Path]) -> list[Sample]:
+        """Samples without boxes, for images that have no label file."""
+        samples = []
+        for picture in pictures:
+            self.notes.append(f"{picture}: {_BACKGROUND}")
+            with self.attempt():
+                nothing = np.empty((0, 4)), np.empty(0, np.int32), np.empty(0, np.int8)
+                stem = picture.stem
+                samples.append(Sample(stem, picture, *self.measure(picture), *nothing, sequence=sequence_of(stem)))
+        return samples
 
     def measure(
         self, picture: Path, stated: tuple[float, float] | None = None, place: object = None
@@ -116,9 +128,8 @@ class Survey:
         height, width = images.size(picture)
         if stated and all(stated) and stated != (height, width):
             cause = "; it may have been labelled without its EXIF rotation" if stated == (width, height) else ""
-            raise UserError(
-                f"{place}: the size is given as {stated[1]:g} x {stated[0]:g}, but {picture} is {width} x {height}{cause}"
-            )
+            given = f"{stated[1]:g} x {stated[0]:g}"
+            raise UserError(f"{place}: the size is given as {given}, but {picture} is {width} x {height}{cause}")
         return height, width
 
     def check(self, sample: Sample, prefix: str, places: Sequence[object]) -> Sample:
@@ -154,7 +165,7 @@ def split_name(name: str) -> str | None:
 
 def beside(folder: Path, name: str) -> Path:
     """The sibling of a folder that has this name, in any letter case."""
-    parent = folder.parent if folder.name not in ("", "..") else folder / ".."
+    parent = folder.parent
     return next((each for each in parent.iterdir() if each.name.lower() == name.lower()), parent / name)
 
 

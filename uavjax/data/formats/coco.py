@@ -72,7 +72,7 @@ def _split(survey: Survey, file: Path, name: str) -> Split:
             entry.places.append(place)
         except ValueError as error:
             survey.errors.append(f"{prefix}{place!r}: {error}")
-    samples = listed.samples(survey, list(entries.values()), file)
+    samples = list(filter(None, listed.samples(survey, list(entries.values()), file)))
     return Split(name, samples, tuple(names.values()), "coco", tuple(names))
 
 

@@ -16,7 +16,7 @@ _KINDS = np.array([[Kind.REGION, *[kind] * 10, Kind.OTHER] for kind in (Kind.DIF
 
 def marks(survey: Survey) -> list[Path]:
     """A label file from each split."""
-    folders = [folder for folder in survey.tree if folder.absolute().name.lower() == "annotations"]
+    folders = [folder for folder in survey.tree if folder.name.lower() == "annotations"]
     return [file for folder in folders for file in survey.files(".txt", folder=folder)[:1]]
 
 
@@ -24,7 +24,7 @@ def read(survey: Survey, marks: list[Path]) -> list[Split]:
     splits = []
     for mark in marks:
         files = {key(file.stem): file for file in survey.files(".txt", folder=mark.parent)}
-        folder = survey.images or beside(mark.parent, "images")
+        folder = survey.image_folder or beside(mark.parent, "images")
         pictures = survey.pictures(folder)
         if not pictures:
             survey.errors.append(
@@ -33,7 +33,7 @@ def read(survey: Survey, marks: list[Path]) -> list[Split]:
             continue
         labels = {picture: files.get(key(picture.stem)) for picture in pictures}
         stems = {key(picture.stem) for picture in pictures}
-        survey.pair(pictures, labels, [file for stem, file in files.items() if stem not in stems])
+        survey.pair(labels, [file for stem, file in files.items() if stem not in stems])
         samples = []
         for picture, label in labels.items():
             with survey.attempt():

@@ -1,0 +1,109 @@
+"""uavjax data"""
+
+from json import dumps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import tyro
+
+from uavjax import console
+from uavjax.errors import UserError
+
+if TYPE_CHECKING:
+    from uavjax.types import Dataset
+
+
+def run(
+    path: tyro.conf.Positional[str],
+    images: Path | None = None,
+    format: str | None = None,
+    frame_step: int = 1,
+    decode: bool = True,
+    out: Path | None = None,
+    image_size: int = 640,
+    seed: int = 0,
+    json: bool = False,
+) -> None:
+    """Count a data set and list every problem in it. The exit status is 1 if any of them is an error.
+
+    Args:
+        path: A data set's folder, its label or data.yaml file, or tfds:NAME.
+        images: The folder of the images, where they are not beside the labels.
+        format: visdrone, uavdt, voc, coco, cvat or yolo, for a folder that holds several.
+        frame_step: Keep one in so many frames of each video.
+        decode: Decode every image, which finds the truncated ones.
+        out: A folder for labels.png, the label statistics, and samples.jpg, a grid of augmented samples.
+        image_size: The side of each augmented sample.
+        seed: Chooses the augmented samples.
+        json: Print one JSON object.
+    """
+    from uavjax import data
+    from uavjax.data import statistics
+
+    for folder in filter(None, (Path(path), images)):
+        if out and out.resolve().is_relative_to(folder.resolve()):
+            raise UserError(f"--out {out} lies inside the data folder {folder}, which is never written to")
+    dataset, errors = data.inspect(path, images=images, format=format, frame_step=frame_step)
+    if decode:
+        errors += statistics.unreadable(dataset)
+    report = {
+        "format": dataset.format,
+        "classes": list(dataset.classes) if dataset.splits else [],
+        "splits": {name: statistics.summary(split) for name, split in dataset.splits.items()},
+        "problems": [*errors, *dataset.problems],
+        "errors": errors,
+    }
+    if json:
+        print(dumps(report))
+    else:
+        _show(report)
+    if errors:
+        raise UserError(errors[0] + (f" (the first of {len(errors)} errors)" if len(errors) > 1 else ""))
+    if out:
+        _draw(dataset, out, image_size, seed)
+
+
+def _show(report: dict[str, Any]) -> None:
+    from rich.table import Table
+
+    splits = report["splits"].values()
+    table = Table(report["format"], box=None, pad_edge=False)
+    for name in report["splits"]:
+        table.add_column(name, justify="right")
+    rows = {
+        "protocol": [split["protocol"] for split in splits],
+        "images": [split["images"] for split in splits],
+        "  without boxes": [split["empty_images"] for split in splits],
+        "boxes": [split["boxes"] for split in splits],
+        "  small, under 32 px": [split["sizes"]["small"] for split in splits],
+        "  medium": [split["sizes"]["medium"] for split in splits],
+        "  large, from 96 px": [split["sizes"]["large"] for split in splits],
+        "  median side, px": [split["median_side"] or "-" for split in splits],
+        "  most in an image": [split["most_boxes"] for split in splits],
+    }
+    for kind in dict.fromkeys(kind for split in splits for kind, count in split["ignored"].items() if count):
+        rows[f"ignored: {kind}"] = [split["ignored"][kind] for split in splits]
+    for label, name in enumerate(report["classes"]):
+        rows[f"class {label}: {name}"] = [split["per_class"][name] for split in splits]
+    for title, values in rows.items():
+        table.add_row(title, *(value if isinstance(value, str) else f"{value:,}" for value in values))
+    if splits:
+        console.stdout.print(table, "")
+    errors = len(report["errors"])
+    lines = [f"{'error' if index < errors else 'note'}: {line}" for index, line in enumerate(report["problems"])]
+    console.stdout.out("\n".join(lines) or "No problems found.")
+
+
+def _draw(dataset: "Dataset", out: Path, image_size: int, seed: int) -> None:
+    from uavjax import draw, images
+    from uavjax.data import loader, statistics
+
+    out.mkdir(parents=True, exist_ok=True)
+    statistics.draw(dataset, out / "labels.png")
+    batch = loader.preview(next(iter(dataset.splits.values())), image_size=image_size, seed=seed)
+    pictures = [
+        draw.boxes(image, boxes[valid], labels[valid], dataset.classes)
+        for image, boxes, labels, valid in zip(batch.images, batch.boxes, batch.labels, batch.valid, strict=True)
+    ]
+    images.write(out / "samples.jpg", draw.grid(pictures))
+    console.say(f"Drew {out / 'labels.png'} and {out / 'samples.jpg'}.")

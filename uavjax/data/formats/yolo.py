@@ -1,0 +1,202 @@
+"""YOLO text: a file of `class cx cy w h` rows for each image, under `labels/` or beside the image."""
+
+import functools
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+
+from uavjax import images
+from uavjax.data import listed, text
+from uavjax.data.formats import yolo_config
+from uavjax.data.survey import Survey, beside, key, sequence_of, split_name
+from uavjax.errors import UserError
+from uavjax.types import Sample, Split
+
+Pairs = dict[Path, Path | None]
+"""Each image's label file."""
+Labels = Callable[[Path], dict[str, Path]]
+"""A folder of images to its label files by stem."""
+
+_NOT_LABELS = re.compile(r"(classes|readme.*)\.txt")
+# Takes (class, cx, cy, w, h) to (left, top, right, bottom).
+_CORNERS = np.array([[0, 0, 0, 0], [1, 0, 1, 0], [0, 1, 0, 1], [-0.5, 0, 0.5, 0], [0, -0.5, 0, 0.5]])
+
+
+def marks(survey: Survey) -> list[Path]:
+    """The descriptions, and a file from each folder of labels or of labelled images."""
+    if survey.path.is_file():
+        return survey.files(*yolo_config.SUFFIXES)
+    found = [file for file in survey.files(*yolo_config.SUFFIXES) if yolo_config.looks_right(file)]
+    for folder, names in survey.tree.items():
+        picture = next(filter(images.is_image, names), None)
+        if "labels" in (folder.name.lower(), folder.parent.name.lower()):
+            found += survey.files(".txt", folder=folder)[:1]
+        elif picture and _swap(folder, ("images",), "labels"):
+            found.append(folder / picture)
+        elif picture and (texts := {key(name[:-4]) for name in names if name.lower().endswith(".txt")}):
+            paired = (name for name in filter(images.is_image, names) if key(name.rpartition(".")[0]) in texts)
+            found += [folder / name for name in paired][:1]
+    return found
+
+
+def read(survey: Survey, marks: list[Path]) -> list[Split]:
+    config = _config(survey, marks)
+    labels = functools.cache(_labels)
+    is_own = config is not None and config.file in marks
+    plan = _described(survey, config, labels) if config and is_own and config.splits else _discovered(survey, labels)
+    used = {label for pairs in plan.values() for label in pairs.values()}
+    parts: dict[str, list[Sample]] = {}
+    for name, pairs in plan.items():
+        if name == "test" and len(plan) > 1 and pairs and not any(pairs.values()):
+            survey.notes.append(f"{next(iter(pairs)).parent}: the test images have no labels; split left out")
+            continue
+        folders = dict.fromkeys(picture.parent for picture in pairs)
+        stems = {folder: {key(picture.stem) for picture in survey.pictures(folder)} for folder in folders}
+        spare = [
+            label
+            for folder in folders
+            for stem, label in labels(folder).items()
+            if label not in used and stem not in stems[folder] and not split_name(stem)
+        ]
+        survey.pair(pairs, spare)
+        parts[name] = []
+        for picture, label in pairs.items():
+            with survey.attempt():
+                parts[name].append(_sample(survey, picture, label, config))
+    if config and config.classes:
+        classes = config.classes
+    else:
+        top = max((sample.labels.max(initial=-1) for samples in parts.values() for sample in samples), default=-1)
+        classes = tuple(map(str, range(top + 1)))
+    return [Split(name, samples, classes, "ultralytics") for name, samples in parts.items()]
+
+
+def _config(survey: Survey, marks: list[Path]) -> yolo_config.Config | None:
+    """The nearest description or list of names: in the folder or, for one split's folder, just above it."""
+    files = [mark for mark in marks if mark.name.lower().endswith(yolo_config.SUFFIXES)]
+    files = [file for file in files if len(file.parts) == min(len(each.parts) for each in files)]
+    files = [file for file in files if file.stem.lower() == "data"] or files
+    if len(files) > 1:
+        raise UserError(f"{files[0]} and {files[1]} both describe a data set; name one of the two files")
+    files = files or survey.files(*yolo_config.NAME_LISTS)
+    folder = survey.root
+    while not files and (folder.name.lower() in ("images", "labels") or split_name(folder.name)):
+        folder = folder.parent
+        files = [file for name in ("data.yaml", "classes.txt", "obj.names") if (file := folder / name).is_file()]
+    configs = [yolo_config.read(file) for file in files]
+    if other := next((config for config in configs if config.classes != configs[0].classes), None):
+        raise UserError(f"{files[0]} and {other.file} list different classes")
+    return configs[0] if configs else None
+
+
+def _described(survey: Survey, config: yolo_config.Config, labels: Labels) -> dict[str, Pairs]:
+    plan: dict[str, Pairs] = {}
+    for name, entries in config.splits.items():
+        for entry in entries:
+            path = yolo_config.resolve(entry, config.bases)
+            if path is None:
+                pairs = {}
+            elif path.is_dir():
+                pairs = {picture: labels(picture.parent).get(key(picture.stem)) for picture in survey.pictures(path)}
+            else:
+                pairs = _image_list(survey, path, [path.parent, *config.bases], labels)
+            if pairs:
+                plan.setdefault(name, {}).update(pairs)
+            elif name == "train":
+                survey.errors.append(f"{config.file}: found no images at {entry!r}, its train split")
+            else:  # Roboflow names all three splits, whichever the export has.
+                survey.notes.append(f"{config.file}: found no images at {entry!r}, its {name} split; left out")
+    return plan
+
+
+def _image_list(survey: Survey, file: Path, bases: list[Path], labels: Labels) -> Pairs:
+    """The images that a text file lists, one on a line."""
+    resolve = functools.cache(lambda folder: yolo_config.resolve(folder, bases))
+    lines = {line: PurePosixPath(written.replace("\\", "/")) for line, written in text.read_lines(file)}
+    folders = {line: resolve(str(path.parent)) for line, path in lines.items()}
+    pictures = {
+        line: folder / lines[line].name for line, folder in folders.items() if folder and not survey.image_folder
+    }
+    pictures = {line: picture for line, picture in pictures.items() if os.path.isfile(picture)}
+    if not pictures:  # An export without its images.
+        located = listed.locate(survey, [str(path) for path in lines.values()], file)
+        pictures = {line: picture for line, picture in zip(lines, located, strict=True) if picture}
+    pairs: Pairs = {}
+    for line, path in lines.items():
+        if line in pictures:
+            pairs[pictures[line]] = labels(folders[line] or pictures[line].parent).get(key(path.stem))
+        elif pictures:
+            survey.notes.append(f"{file}:{line}: found no image '{path}'; left out")
+    if lines and not pictures:
+        raise UserError(f"{file}: found none of its images; name their folder with --images")
+    return pairs
+
+
+def _discovered(survey: Survey, labels: Labels) -> dict[str, Pairs]:
+    """The splits of a set with no description, by the names of its folders."""
+    plan: dict[str, Pairs] = {}
+    for folder in survey.tree:
+        pictures = survey.files(*images.SUFFIXES, folder=folder)
+        pairs = {picture: labels(folder).get(key(picture.stem)) for picture in pictures}
+        if any(pairs.values()) or "images" in map(str.lower, folder.relative_to(survey.root.parent).parts):
+            plan.setdefault(survey.split_of(folder), {}).update(pairs)
+    if any(plan.values()):
+        return plan
+    for folder in survey.tree:  # Labels alone: their images are elsewhere.
+        if files := list(labels(folder).values()):
+            twin = survey.image_folder or _swap(folder, ("labels",), "images")
+            pictures = survey.pictures(twin) if twin else []
+            pairs = {picture: labels(folder).get(key(picture.stem)) for picture in pictures}
+            if survey.image_folder:  # That folder may serve other splits too.
+                pairs = {picture: label for picture, label in pairs.items() if label}
+            if not pairs:
+                raise UserError(
+                    f"{folder}: no images for its {len(files)} label files; name their folder with --images"
+                )
+            plan.setdefault(survey.split_of(folder), {}).update(pairs)
+    return plan
+
+
+def _swap(folder: Path, names: tuple[str, ...], other: str) -> Path | None:
+    """The existing folder whose path has `other` in place of the last of `names`."""
+    for each in (folder, *folder.parents):
+        if each.name.lower() in names:
+            twin = beside(each, other) / folder.relative_to(each)
+            return twin if twin.is_dir() else None
+    return None
+
+
+def _labels(folder: Path) -> dict[str, Path]:
+    for place in filter(None, (_swap(folder, ("images", "jpegimages"), "labels"), folder)):
+        names = next(images.walk(place))[1] if place.is_dir() else []
+        texts = (name for name in names if name.lower().endswith(".txt") and not _NOT_LABELS.fullmatch(name.lower()))
+        if found := {key(name[:-4]): place / name for name in texts}:
+            return found
+    return {}
+
+
+def _sample(survey: Survey, picture: Path, label: Path | None, config: yolo_config.Config | None) -> Sample:
+    count = len(config.classes) if config and config.classes else yolo_config.MAX_CLASSES
+    shorten = (lambda row: row[:5]) if config and config.has_keypoints else _around
+    rows, lines = survey.rows(label, 5, {0: ("class", range(count))}, shorten)
+    fractions = rows @ _CORNERS
+    if len(rows) and (wild := np.abs(rows[:, 1:]).max(axis=1) > 2).any():
+        reason = "the values must be fractions of the image's width and height, not pixels"
+        survey.errors += [f"{label}:{lines[row]}: {reason}" for row in np.flatnonzero(wild)]
+        rows, fractions, lines = rows[~wild], fractions[~wild], [lines[row] for row in np.flatnonzero(~wild)]
+    height, width = survey.measure(picture)
+    boxes, stem = fractions * (width, height, width, height), picture.stem
+    labels, kinds = rows[:, 0].astype(np.int32), np.zeros(len(rows), np.int8)
+    sample = Sample(stem, picture, height, width, boxes, labels, kinds, sequence=sequence_of(stem))
+    return survey.check(sample, f"{label}:", lines)
+
+
+def _around(row: list[float]) -> list[float]:
+    """The row of the box around a polygon or a rotated box."""
+    if len(row) < 7 or len(row) % 2 == 0:
+        return row
+    left, top, right, bottom = min(row[1::2]), min(row[2::2]), max(row[1::2]), max(row[2::2])
+    return [row[0], (left + right) / 2, (top + bottom) / 2, right - left, bottom - top]

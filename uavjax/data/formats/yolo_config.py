@@ -1,0 +1,134 @@
+"""What describes a YOLO data set: a data.yaml, Darknet's obj.data, or a plain list of class names."""
+
+import os
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import yaml
+
+from uavjax.data import text
+from uavjax.data.survey import split_name
+from uavjax.errors import UserError
+
+SUFFIXES = (".yaml", ".yml", ".data")
+NAME_LISTS = ("classes.txt", ".names", "_darknet.labels")
+MAX_CLASSES = 100_000
+
+_MAX_BYTES = 2**22
+
+
+@dataclass
+class Config:
+    file: Path
+    classes: tuple[str, ...] | None
+    bases: list[Path] = field(default_factory=list)
+    """The folders that its paths may start from."""
+    splits: dict[str, list[str]] = field(default_factory=dict)
+    """The folders and image lists of each split, as written."""
+    has_keypoints: bool = False
+
+
+def looks_right(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return bool(re.search(rb"""\b(names|nc)["']?\s*[:=]""", stream.read(65536).replace(b"\0", b"")))
+
+
+def read(file: Path) -> Config:
+    if file.stat().st_size > _MAX_BYTES:
+        raise UserError(f"{file}: the file is over the limit of {_MAX_BYTES >> 20} MiB for a data set's description")
+    if file.name.lower().endswith(NAME_LISTS):
+        return Config(file, _distinct(file, _name_list(file)))
+    fields = _darknet(file) if file.suffix.lower() == ".data" else _yaml(file)
+    base = fields.get("path")
+    stated = resolve(base, [file.parent]) if isinstance(base, str) else None
+    bases = [stated, file.parent] if stated else [file.parent]
+    splits: dict[str, list[str]] = {}
+    for name, value in fields.items():
+        split = split_name(name) if name.isalpha() else None
+        if (split or name == "default") and value not in ("", "null", "~", "None"):
+            splits.setdefault(split or "train", []).extend(_strings(file, name, value))
+    return Config(file, _classes(file, fields, bases), bases, splits, "kpt_shape" in fields)
+
+
+def resolve(written: str, bases: list[Path]) -> Path | None:
+    """The file or folder that a path stands for.
+
+    Exports write paths from another folder ("../train/images", "data/obj.names") or another machine, so leading
+    parts are dropped until it is found. A part that names a split is kept, or one split could be read as another.
+    """
+    parts = PurePosixPath(written.strip().replace("\\", "/")).parts
+    kept = max((index for index, part in enumerate(parts) if split_name(part)), default=len(parts) - 1)
+    for start in range(max(kept, 0) + 1):
+        for base in bases:
+            if os.path.exists(path := os.path.normpath(base / os.path.expanduser(PurePosixPath(*parts[start:])))):
+                return Path(path)
+    return None
+
+
+def _yaml(file: Path) -> dict[str, Any]:
+    try:
+        # This loader leaves every value as text, so that a class called "no" or "007" keeps its name.
+        fields = yaml.load(text.read_text(file).replace("\t", "  "), _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UserError(f"{file}{line}: not valid YAML ({error.problem})") from None
+    except (yaml.YAMLError, RecursionError):
+        raise UserError(f"{file}: not valid YAML") from None
+    if not isinstance(fields, dict):
+        raise UserError(f"{file}: expected the keys 'names', 'train' and 'val'")
+    return {name.lower(): value for name, value in fields.items()}
+
+
+class _Loader(yaml.BaseLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        """Refuse a repeated key, of which PyYAML would keep the last."""
+        mapping, seen = super().construct_mapping(node, deep), set()
+        for name, _ in node.value:
+            if name.value in seen:
+                raise yaml.MarkedYAMLError(problem=f"{name.value!r} is given twice", problem_mark=name.start_mark)
+            seen.add(name.value)
+        return mapping
+
+
+def _darknet(file: Path) -> dict[str, Any]:
+    pairs = (line.partition("=") for _, line in text.read_lines(file) if not line.startswith("#"))
+    return {name.strip().lower().replace("classes", "nc"): value.strip() for name, _, value in pairs}
+
+
+def _classes(file: Path, fields: dict[str, Any], bases: list[Path]) -> tuple[str, ...] | None:
+    names, count = fields.get("names"), fields.get("nc")
+    if count and not (isinstance(count, str) and re.fullmatch(r"\d{1,5}", count)):
+        raise UserError(f"{file}: the number of classes must be a whole number below {MAX_CLASSES:,}")
+    if not names:
+        return tuple(map(str, range(int(count)))) if count else None
+    if isinstance(names, str):
+        if not (listing := resolve(names, bases)):
+            raise UserError(f"{file}: 'names' must list the classes or name a file of them, and there is no {names!r}")
+        names = _name_list(listing)
+    elif isinstance(names, dict):
+        if gap := next((str(label) for label in range(len(names)) if str(label) not in names), None):
+            raise UserError(f"{file}: 'names' must be numbered from 0 without gaps, and it has no class {gap}")
+        names = [names[str(label)] for label in range(len(names))]
+    if count and int(count) != len(names):
+        raise UserError(f"{file}: it states {count} classes but names {len(names)}")
+    return _distinct(file, _strings(file, "names", names))
+
+
+def _name_list(file: Path) -> list[str]:
+    return [line for _, line in text.read_lines(file)]
+
+
+def _distinct(file: Path, names: list[str]) -> tuple[str, ...]:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise UserError(f"{file}: two classes are named {repeated[0]!r}")
+    return tuple(names)
+
+
+def _strings(file: Path, name: str, value: Any) -> list[str]:
+    values = value if isinstance(value, list) else [value]
+    if not all(isinstance(each, str) for each in values):
+        raise UserError(f"{file}: '{name}' must be text or a list of texts")
+    return [each.strip() for each in values]
