@@ -140,11 +140,12 @@ class Run:
             folder = steps.next_folder(self.folder, step)
             title = folder.name if best else self._best
             steps.save(folder, weights, state, progress, title)
-        except Exception as error:  # Orbax reports a full disk as a ValueError, among others.
+        except Exception as error:  # Each storage backend has its own exceptions.
             if folder:
                 _remove(folder)
             kept = f"; {self._last} is intact, and the same command resumes from it" if self._last else ""
-            raise UserError(f"cannot save step {step} in {self.folder}: {first_line(error)}{kept}") from error
+            reason = getattr(error, "strerror", None) or getattr(error.__cause__, "strerror", None) or first_line(error)
+            raise UserError(f"cannot save step {step} in {self.folder}: {reason}{kept}") from error
         # The former best stays as long as the checkpoint that names it, in case the run must go back to that one.
         kept_names = {folder.name, self._last, self._best}
         self._last, self._best = folder.name, title

@@ -1,8 +1,12 @@
 """The checkpoints in a run folder: one folder each, complete once its record exists."""
 
+import contextlib
 import json
+import logging
+import os
 import re
 import zlib
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -79,12 +83,26 @@ def _crc(record: dict[str, Any]) -> int:
     return zlib.crc32(json.dumps(record).encode())
 
 
-def _orbax() -> Any:
+@contextlib.contextmanager
+def _orbax() -> Iterator[Any]:
     """A checkpointer for this process alone. The state is replicated, and a save that awaits no host cannot hang.
 
     Orbax's v1 calls are no use here: they compare paths across all processes whichever ones are active.
     """
     import orbax.checkpoint as ocp
 
+    def is_not_a_traceback(entry: logging.LogRecord) -> bool:
+        return entry.levelno < logging.ERROR  # Orbax logs each error from several threads, and then raises it.
+
     alone = ocp.options.MultiprocessingOptions(primary_host=0, active_processes={0})
-    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(multiprocessing_options=alone), multiprocessing_options=alone)
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    logging.getLogger("absl").addFilter(is_not_a_traceback)
+    try:
+        with ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
+            yield checkpointer
+    except ValueError as error:
+        if code := re.search(r"os_error_code='(\d+)'", str(error)):  # How TensorStore passes on a full disk.
+            raise OSError(int(code[1]), os.strerror(int(code[1]))) from error
+        raise
+    finally:
+        logging.getLogger("absl").removeFilter(is_not_a_traceback)
