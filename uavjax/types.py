@@ -8,10 +8,11 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any, NamedTuple, overload
 
+import cv2
 import numpy as np
 from jaxtyping import Bool, Float, Int, UInt8
 
-from uavjax import images
+from uavjax import draw, images
 from uavjax.errors import UserError
 
 GREY = 114
@@ -152,3 +153,22 @@ class Detections:
     def names(self) -> list[str]:
         """The class name of each detection."""
         return [self.classes[label] for label in self.labels]
+
+    def picture(self, image: images.ImageSource | None = None, *, side: int | None = None) -> images.Image:
+        """The boxes drawn on their source, or on `image`; scaled down first if its long side is over `side`."""
+        source = self.source if image is None else image
+        if source is None:
+            raise UserError("these detections do not know their image; pass it to picture()")
+        pixels = images.read(source)
+        height, width = pixels.shape[:2]
+        shape = images.fit(height, width, min(side or max(height, width), max(height, width)))
+        boxes = self.boxes * ([shape[1] / width, shape[0] / height] * 2)
+        return draw.boxes(images.resize(pixels, *shape), boxes, self.labels, self.classes, self.scores)
+
+    def _repr_png_(self) -> bytes | None:
+        """A notebook shows the picture, or the numbers if the image cannot be read whole."""
+        try:
+            pixels = self.picture(side=1400)
+        except UserError:
+            return None
+        return cv2.imencode(".png", pixels[..., ::-1])[1].tobytes()

@@ -1,0 +1,173 @@
+"""Boxes on pictures, and pictures on sheets. Everything here takes and returns plain RGB arrays."""
+
+import colorsys
+import functools
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+from jaxtyping import Float, Int, UInt8
+from PIL import Image, ImageDraw, ImageFont
+
+Picture = UInt8[np.ndarray, "height width 3"]
+Colour = tuple[int, int, int]
+
+_PALETTE = "ff3b30 ffd60a 00e5ff 34e05a ff4fd8 ff9500 2f6bff a45cff ffffff 00a89d ffb3c1 b8860b"
+_LONGEST_NAME = 32
+_MOST_TEXTS = 200
+_GAP = 4
+
+
+def colour(label: int) -> Colour:
+    """A class's colour, the same in every picture. Negative labels, which mark ignored regions, are grey."""
+    if label < 0:
+        return 150, 150, 150
+    if label < len(named := _PALETTE.split()):
+        red, green, blue = bytes.fromhex(named[label])
+    else:
+        shade = colorsys.hsv_to_rgb(label * 0.381966 % 1, (0.95, 0.55, 0.8)[label % 3], (1.0, 0.8)[label % 2])
+        red, green, blue = (round(255 * part) for part in shade)
+    return red, green, blue
+
+
+def boxes(
+    image: Picture,
+    boxes: Float[np.ndarray, "boxes 4"],
+    labels: Int[np.ndarray, " boxes"],
+    classes: Sequence[str],
+    scores: Float[np.ndarray, " boxes"] | None = None,
+) -> Picture:
+    """A copy of `image` with each box outlined in its class's colour.
+
+    A box gets its name and score only where the text hides nothing else. If any goes without, a legend gives the
+    colour and count of each class.
+    """
+    picture = np.array(image, np.uint8, order="C")
+    height, width = picture.shape[:2]
+    corners = np.nan_to_num(np.asarray(boxes, float).reshape(-1, 4))
+    corners = np.rint(corners.clip(0, [width, height] * 2)).astype(int)
+    labels = np.asarray(labels).astype(int)
+    order = np.arange(len(labels)) if scores is None else np.argsort(-np.asarray(scores), kind="stable")
+    size, line = max(round(max(height, width) / 100), 11), max(round(max(height, width) / 1100), 1)
+    names = {label: _name(label, classes) for label in np.unique(labels).tolist()}
+
+    def text(index: int) -> Picture:
+        score = "" if scores is None else f" {scores[index]:.2f}"
+        return _chip(names[labels[index]] + score, size, colour(labels[index]))
+
+    wide = order[corners[order, 2] - corners[order, 0] >= 2 * size][:_MOST_TEXTS]
+    texts = [(index, text(index)) for index in wide]
+    placed = _place(texts, corners, height, width, [])
+    if len(placed) < len(labels):
+        legend = _legend(names, labels, size, height, width)
+        placed = _place(texts, corners, height, width, legend)
+    for x, y, chip in placed:
+        picture[y : y + chip.shape[0], x : x + chip.shape[1]] = chip
+    colours = {label: colour(label) for label in names}
+    for (left, top, right, bottom), label in zip(
+        corners[order[::-1]].tolist(), labels[order[::-1]].tolist(), strict=True
+    ):
+        for out in range(line):  # Outwards, so that a thick line leaves a tiny object in view.
+            far = max(right - 1, left) + out, max(bottom - 1, top) + out
+            cv2.rectangle(picture, (left - out, top - out), far, colours[label])
+    return picture
+
+
+def grid(pictures: Sequence[Picture], columns: int | None = None) -> Picture:
+    """Pictures side by side on a white sheet, row by row, none of them scaled. The default is about square."""
+    if not len(pictures) or (columns is not None and columns < 1):
+        raise ValueError(f"a grid needs a picture and a column; got {len(pictures)} and {columns}")
+    columns = min(columns or math.ceil(math.sqrt(len(pictures))), len(pictures))
+    rows = [pictures[start : start + columns] for start in range(0, len(pictures), columns)]
+    tops = np.cumsum([0] + [max(picture.shape[0] for picture in row) + _GAP for row in rows])
+    lefts = np.cumsum([0] + [max(p.shape[1] for p in pictures[column::columns]) + _GAP for column in range(columns)])
+    sheet = np.full((tops[-1] - _GAP, lefts[-1] - _GAP, 3), 255, np.uint8)
+    for index, picture in enumerate(pictures):
+        top, left = tops[index // columns], lefts[index % columns]
+        sheet[top : top + picture.shape[0], left : left + picture.shape[1]] = picture
+    return sheet
+
+
+_Placed = list[tuple[int, int, Picture]]
+
+
+def _place(texts: list[tuple[int, Picture]], corners: np.ndarray, height: int, width: int, fixed: _Placed) -> _Placed:
+    """Add to `fixed` each text that fits above, below or inside its box without touching another text or box."""
+    placed = list(fixed)
+    taken = [(x, y, x + chip.shape[1], y + chip.shape[0]) for x, y, chip in fixed]
+    for index, chip in texts:
+        (left, top, right, bottom), (tall, long) = corners[index], chip.shape[:2]
+        if long > min(2.5 * (right - left), width):
+            continue
+        x = min(left, width - long)
+        others = np.concatenate([np.delete(corners, index, 0), np.reshape(taken, (-1, 4))])
+        # Text may cross the outline of a box so much larger that it stays plain to see.
+        is_large = (others[:, 2:] - others[:, :2] > [long, 4 * tall]).all(1)
+        others = others[~is_large & (others[:, 0] < x + long) & (others[:, 2] > x)]
+        for y in (top - tall, bottom, *([top] if bottom - top > 3 * tall else [])):
+            if 0 <= y <= height - tall and not ((others[:, 1] < y + tall) & (others[:, 3] > y)).any():
+                placed.append((x, y, chip))
+                taken.append((x, y, x + long, y + tall))
+                break
+    return placed
+
+
+def _legend(names: dict[int, str], labels: np.ndarray, size: int, height: int, width: int) -> _Placed:
+    """Each class's name and count, commonest first, along the top of the picture and within a fifth of it."""
+    present, counts = np.unique(labels, return_counts=True)
+    placed: _Placed = []
+    x = y = 0
+    for index in np.argsort(-counts, kind="stable"):
+        chip = _chip(f"{names[present[index]]} ({counts[index]})", size, colour(present[index]))[:height, :width]
+        if x + chip.shape[1] > width:
+            x, y = 0, y + chip.shape[0] + 1
+        if y and y + chip.shape[0] > height / 5:
+            break
+        placed.append((x, y, chip))
+        x += chip.shape[1] + 1
+    return placed
+
+
+def _name(label: int, classes: Sequence[str]) -> str:
+    """What to call a class. A name that no installed font can write becomes the class's number."""
+    if label < 0:
+        return "ignored"
+    name = " ".join(classes[label].split()) if label < len(classes) else ""
+    name = name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "..."
+    return name if name and (name.isascii() or _font_file(_beyond_ascii(name))) else f"class {label}"
+
+
+@functools.lru_cache(maxsize=4096)
+def _chip(text: str, size: int, background: Colour) -> Picture:
+    """One line of text on a coloured ground."""
+    file = None if text.isascii() else _font_file(_beyond_ascii(text))
+    font = ImageFont.truetype(file, size) if file else ImageFont.load_default(size)
+    margin = size // 4
+    chip = Image.new("RGB", (math.ceil(font.getlength(text)) + 2 * margin, size + margin + 1), background)
+    ink = "black" if np.dot(background, (0.3, 0.59, 0.11)) > 125 else "white"
+    ImageDraw.Draw(chip).text((margin, size * 0.95), text, ink, font, anchor="ls")
+    return np.asarray(chip)
+
+
+def _beyond_ascii(text: str) -> frozenset[str]:
+    return frozenset(character for character in text if not character.isascii())
+
+
+@functools.lru_cache(maxsize=1024)
+def _font_file(characters: frozenset[str]) -> str | None:
+    """Matplotlib's DejaVu Sans if it has these characters, or else an installed font that has them and ASCII."""
+    import matplotlib
+    from matplotlib import font_manager
+
+    own = str(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"))
+    installed = sorted(
+        font_manager.fontManager.ttflist, key=lambda font: (font.style != "normal", font.weight != 400, font.fname)
+    )
+    for file in (own, *(font.fname for font in installed if "Last Resort" not in font.name)):
+        if Path(file).is_file():
+            font = font_manager.get_font(file)
+            if all(font.get_char_index(ord(character)) for character in characters | {"a", "0"}):
+                return file
+    return None

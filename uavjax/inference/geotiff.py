@@ -1,0 +1,126 @@
+"""GeoTIFFs, read a window at a time and located on the Earth. This needs the `geo` extra."""
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from PIL import TiffImagePlugin
+
+from uavjax import images
+from uavjax.errors import UserError, import_extra
+from uavjax.types import GREY
+
+MAX_SIDE = 1_000_000
+"""The longest side of a file that is read by window."""
+
+_CACHE_BYTES = 384 << 20  # GDAL would otherwise keep decoded blocks in up to 5% of the machine's memory.
+_GEO_KEYS = 34735
+_COLOURS = ("red", "green", "blue")
+
+
+def is_geotiff(source: object) -> bool:
+    """Whether this names a TIFF that has coordinates, or that is too large or has too many bands to decode whole."""
+    if not isinstance(source, Path) or source.suffix.lower() not in (".tif", ".tiff"):
+        return False
+    try:
+        height, width = images.size(source)
+    except UserError:  # Reading it as an ordinary image says what is wrong.
+        return False
+    try:
+        with TiffImagePlugin.TiffImageFile(source) as file:
+            return _GEO_KEYS in file.tag_v2 or height * width > images.MAX_PIXELS
+    except (SyntaxError, OSError, ValueError):
+        with source.open("rb") as raw:
+            return raw.read(2) in (b"II", b"MM")
+
+
+class GeoTiff:
+    """An open file. Get one from `opened`."""
+
+    def __init__(self, path: Path, dataset: Any, side: int, value_range: tuple[float, float] | None) -> None:
+        self.path, self.shape, self.side = path, (dataset.height, dataset.width), side
+        self._dataset, self._range = dataset, value_range
+        self._rasterio = import_extra("rasterio", "geo")
+        self.on_read: Callable[[], object] = lambda: None
+        if max(self.shape) > MAX_SIDE:
+            raise UserError(f"{path}: {dataset.width} x {dataset.height} pixels is over the limit of {MAX_SIDE} a side")
+        roles = [role.name for role in dataset.colorinterp]
+        plain = [band for band, role in enumerate(roles, 1) if role != "alpha"]
+        if set(_COLOURS) <= set(roles):
+            self._bands = [roles.index(colour) + 1 for colour in _COLOURS]
+        elif len(plain) in (1, 3):
+            self._bands = plain
+        else:
+            raise UserError(f"{path}: none of its {len(roles)} bands is marked as red, green and blue; export those")
+        self._palette = None
+        if roles[0] == "palette":
+            self._palette = np.array([rgba[:3] for _, rgba in sorted(dataset.colormap(1).items())], np.uint8)
+        elif dataset.dtypes[0] == "uint16" and not value_range:
+            # A file too dark for 16 bits is refused as a whole; a dark window in a bright file is fine.
+            self.overview(1024)
+            self._range = 0, 65535
+
+    def read(self, window: np.ndarray, side: int | None = None) -> images.Image | None:
+        """A window's pixels, scaled down to at most `side`, or None if it is empty: no data, or one flat colour."""
+        left, top, right, bottom = map(int, window)
+        height, width = bottom - top, right - left
+        shape = images.fit(height, width, min(side or self.side, max(height, width)))
+        place = (top, bottom), (left, right)
+        resampling = self._rasterio.enums.Resampling["nearest" if self._palette is not None else "bilinear"]
+        self.on_read()
+        try:
+            bands = self._dataset.read(self._bands, window=place, out_shape=shape, resampling=resampling)
+            if (bands == bands[:, :1, :1]).all():
+                return None
+            has_data = self._dataset.read_masks(self._bands, window=place, out_shape=shape).any(0)
+        except self._rasterio.errors.RasterioError as error:
+            raise UserError(f"{self.path}: the image is truncated or damaged ({error.__cause__ or error})") from None
+        if bands.dtype.kind == "f":
+            has_data &= np.isfinite(bands).all(0)
+        if not has_data.any():
+            return None
+        values = np.moveaxis(bands, 0, 2) if self._palette is None else self._palette[bands[0]]
+        if has_data.all():
+            return images.to_rgb(values, str(self.path), value_range=self._range)
+        pixels = np.full((*shape, 3), GREY, np.uint8)
+        pixels[has_data] = images.to_rgb(values[has_data][None], str(self.path), value_range=self._range)[0]
+        return pixels
+
+    def overview(self, side: int) -> images.Image:
+        """The whole image, scaled down to at most `side`."""
+        pixels = self.read(np.array([0, 0, self.shape[1], self.shape[0]]), side)
+        if pixels is None:
+            return np.full((*images.fit(*self.shape, min(side, max(self.shape))), 3), GREY, np.uint8)
+        return pixels
+
+    @property
+    def is_located(self) -> bool:
+        crs = self._dataset.crs
+        return bool(crs and (crs.is_geographic or crs.is_projected)) and not self._dataset.transform.is_identity
+
+    def locate(self, points: Float[np.ndarray, "*shape 2"]) -> Float[np.ndarray, "*shape 2"]:
+        """The WGS 84 (longitude, latitude) of (x, y) points in pixels."""
+        if not self.is_located:
+            raise UserError(f"{self.path}: the file does not say where on the Earth it lies")
+        matrix = np.reshape(self._dataset.transform[:6], (2, 3))
+        east, north = (np.reshape(points, (-1, 2)) @ matrix[:, :2].T + matrix[:, 2]).T
+        located = import_extra("rasterio.warp", "geo").transform(self._dataset.crs, "EPSG:4326", east, north)
+        return np.transpose(located).reshape(np.shape(points))
+
+
+@contextlib.contextmanager
+def opened(path: Path | str, side: int = 2048, value_range: tuple[float, float] | None = None) -> Iterator[GeoTiff]:
+    """Open a GeoTIFF, whose windows are then read with a long side of at most `side`."""
+    rasterio = import_extra("rasterio", "geo")
+    with rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES):
+        try:
+            with warnings.catch_warnings(action="ignore", category=rasterio.errors.NotGeoreferencedWarning):
+                dataset = rasterio.open(Path(path).absolute(), driver="GTiff", num_threads="all_cpus")
+        except rasterio.errors.RasterioError as error:
+            raise UserError(f"{path}: not a readable GeoTIFF ({error})") from None
+        with dataset:
+            yield GeoTiff(Path(path), dataset, side, value_range)
