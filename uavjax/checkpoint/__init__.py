@@ -3,6 +3,7 @@
 from uavjax.checkpoint.config import describe
 from uavjax.checkpoint.reading import read
 from uavjax.checkpoint.runs import Run
+from uavjax.checkpoint.seeding import seed
 from uavjax.checkpoint.weights import FORMAT, Weights, write
 
-__all__ = ["FORMAT", "Run", "Weights", "describe", "read", "write"]
+__all__ = ["FORMAT", "Run", "Weights", "describe", "read", "seed", "write"]

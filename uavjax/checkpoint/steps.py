@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import re
+import sys
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -101,6 +102,9 @@ def _orbax() -> Iterator[Any]:
         with ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
             yield checkpointer
     except ValueError as error:
+        # TensorStore's other reads or writes end after Orbax has closed its event loop, each with a traceback.
+        hook = sys.unraisablehook
+        sys.unraisablehook = lambda late: str(late.exc_value) == "Event loop is closed" or hook(late)
         if code := re.search(r"os_error_code='(\d+)'", str(error)):  # How TensorStore passes on a full disk.
             raise OSError(int(code[1]), os.strerror(int(code[1]))) from error
         raise
