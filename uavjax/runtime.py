@@ -1,8 +1,11 @@
-"""Process-wide JAX settings. They change when work starts, never on import."""
+"""The machine, and process-wide JAX settings. These change when work starts, never on import."""
+
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import platformdirs
+import psutil
 
 
 def enable_compilation_cache() -> None:
@@ -15,3 +18,11 @@ def enable_compilation_cache() -> None:
 def default_dtype() -> jnp.dtype:
     """The networks' arithmetic: bfloat16 on accelerators, float32 on the CPU."""
     return jnp.dtype(jnp.float32 if jax.default_backend() == "cpu" else jnp.bfloat16)
+
+
+def free_host_memory() -> int:
+    """Bytes that this process can still take. In a container that may be far less than the machine has free."""
+    free, limit = psutil.virtual_memory().available, Path("/sys/fs/cgroup/memory.max")
+    if limit.exists() and (text := limit.read_text().strip()).isdigit():
+        return min(free, int(text) - psutil.Process().memory_info().rss)
+    return free

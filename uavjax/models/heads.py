@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -60,22 +61,24 @@ class Branches(linen.Module):
     num_classes: int
     box_width: int
     box_bias: float
+    box_slope: float
 
     @linen.compact
     def __call__(self, maps: Sequence[Map], strides: Sequence[int], mode: Mode) -> Predictions:
         box_width = max(self.box_width, maps[0].shape[-1] // 4)
         class_width = max(maps[0].shape[-1], min(self.num_classes, 100))
 
-        def branch(x: Map, name: str, layers: list[tuple[int | None, int]], outputs: int, bias: float) -> Array:
+        def branch(x: Map, name: str, layers: list[tuple[int | None, int]], outputs: int, bias: Any) -> Array:
             for index, (features, size) in enumerate(layers):
                 x = ConvNormAct(features, size, name=f"{name}_{index}")(x, mode)
             last = Conv(outputs, bias_init=linen.initializers.constant(bias), dtype=jnp.float32, name=f"{name}_out")
             return last(x).reshape(len(x), -1, outputs)
 
+        start = np.tile(self.box_bias - self.box_slope * np.arange(BINS), 4)
         levels, sides, logits = [], [], []
         for x, stride in zip(maps, strides, strict=True):
             levels.append(Level(stride, x.shape[1], x.shape[2]))
-            sides.append(branch(x, f"box{stride}", [(box_width, 3)] * 2, 4 * BINS, self.box_bias))
+            sides.append(branch(x, f"box{stride}", [(box_width, 3)] * 2, 4 * BINS, start))
             prior = _prior(5 / self.num_classes, stride)
             logits.append(branch(x, f"class{stride}", [(None, 3), (class_width, 1)] * 2, self.num_classes, prior))
         distributions = jnp.concatenate(sides, 1).reshape(len(maps[0]), -1, 4, BINS)
@@ -91,6 +94,7 @@ class DualHead(linen.Module):
     num_classes: int
     box_width: int = 64
     box_bias: float = 1.0
+    box_slope: float = 0.0
     nms: bool = False
     """Predict with the one-to-many copy, followed by NMS."""
 
@@ -102,8 +106,8 @@ class DualHead(linen.Module):
     @linen.compact
     def __call__(self, maps: Sequence[Map], strides: Sequence[int], mode: Mode) -> Predictions:
         def copy(name: str, inputs: Sequence[Map]) -> Predictions:
-            found = Branches(self.num_classes, self.box_width, self.box_bias, name=name)(inputs, strides, mode)
-            return replace(found, needs_nms=name == "one_to_many")
+            branches = Branches(self.num_classes, self.box_width, self.box_bias, self.box_slope, name=name)
+            return replace(branches(inputs, strides, mode), needs_nms=name == "one_to_many")
 
         if not (mode.train or self.is_initializing()):
             return copy("one_to_many" if self.nms else "one_to_one", maps)

@@ -38,6 +38,8 @@ class YoloV10Config(ModelConfig):
     box_width: int = 64
     """The least width of the head's box branches."""
     box_bias: float = 1.0
+    box_slope: float = 0.0
+    """The box logits start at `box_bias` and fall by this from bin to bin. At 0, first boxes are 15 cells wide."""
     nms: bool = False
     """Predict with the one-to-many head and NMS, not with the NMS-free one-to-one head."""
 
@@ -49,7 +51,8 @@ class YoloV10Config(ModelConfig):
             raise UserError(f"sigmas must be three numbers from 0 to 5; got {self.sigmas}")
 
     def parts(self, num_classes: int) -> tuple[linen.Module, linen.Module, linen.Module]:
-        return Backbone(self), Neck(self), DualHead(num_classes, self.box_width, self.box_bias, self.nms)
+        head = DualHead(num_classes, self.box_width, self.box_bias, self.box_slope, self.nms)
+        return Backbone(self), Neck(self), head
 
     def features(self, level: int) -> int:
         return self.channels(min(32 << level, self.max_channels))

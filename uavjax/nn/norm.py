@@ -9,6 +9,8 @@ from flax import linen
 from jax import lax
 from jaxtyping import Array, Float
 
+from uavjax import sharding
+
 Map = Float[Array, "batch height width channels"]
 Vector = Float[Array, " channels"]
 EPSILON = 1e-3
@@ -68,7 +70,8 @@ def _train(
     wide = lax.stop_gradient(x).astype(jnp.float32)
     mean, square = _pool(_sum(wide), _sum(wide * wide), x, axis_name)
     var = jnp.maximum(square - mean * mean, 0)
-    y = _normalise(x, *_varying_like(x, scale, bias), mean, lax.rsqrt(var + epsilon), act, axis_name)
+    scale, bias = sharding.varying((scale, bias), sharding.varying_axes(x))
+    y = _normalise(x, scale, bias, mean, lax.rsqrt(var + epsilon), act, axis_name)
     count, step = _count(x, axis_name), jnp.maximum(rate, least_rate)
     unbiased = var * (count / max(count - 1, 1))
     return y, running_mean + step * (mean - running_mean), running_var + step * (unbiased - running_var)
@@ -79,7 +82,7 @@ def _sum(x: Map) -> Vector:
 
 
 def _count(x: Map, axis_name: str | None) -> int:
-    return x.size // x.shape[-1] * (lax.axis_size(axis_name) if axis_name else 1)
+    return x.size // x.shape[-1] * sharding.size(axis_name)
 
 
 def _pool(first: Vector, second: Vector, x: Map, axis_name: str | None) -> tuple[Vector, Vector]:
@@ -87,12 +90,6 @@ def _pool(first: Vector, second: Vector, x: Map, axis_name: str | None) -> tuple
     if axis_name:
         first, second = lax.psum(jnp.stack([first, second]), axis_name)
     return first / _count(x, axis_name), second / _count(x, axis_name)
-
-
-def _varying_like(x: Map, *vectors: Vector) -> list[Vector]:
-    """Under `shard_map`, a custom gradient must vary over the same devices as its argument."""
-    axes = jax.typeof(x).manual_axis_type.varying
-    return [lax.pcast(v, tuple(axes - jax.typeof(v).manual_axis_type.varying), to="varying") for v in vectors]
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(5, 6))

@@ -1,0 +1,77 @@
+"""Data parallelism: one mesh axis, over which batches are split and everything else is copied."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from uavjax.errors import UserError
+
+AXIS = "batch"
+SPLIT = PartitionSpec(AXIS)
+COPIED = PartitionSpec()
+Tree = TypeVar("Tree")
+
+
+def mesh(devices: Sequence[Any] | None = None) -> Mesh:
+    """All devices by default, host after host, so that each host feeds one stretch of a batch."""
+    ordered = sorted(devices or jax.devices(), key=lambda device: device.process_index)
+    return Mesh(np.array(ordered), (AXIS,), axis_types=(AxisType.Auto,))
+
+
+def place(tree: Tree, mesh: Mesh, spec: PartitionSpec) -> Tree:
+    """Put NumPy arrays on the devices. With SPLIT each host passes its own rows; with COPIED, all the same."""
+    return jax.make_array_from_process_local_data(NamedSharding(mesh, spec), tree)
+
+
+def total(tree: Tree, axis_name: str | None) -> Tree:
+    """The sum over a mapped axis, if there is one."""
+    return jax.lax.psum(tree, axis_name) if axis_name else tree
+
+
+def size(axis_name: str | None) -> int:
+    return jax.lax.axis_size(axis_name) if axis_name else 1
+
+
+def varying(tree: Tree, axes: frozenset[str]) -> Tree:
+    """Mark values as differing between devices, so that `shard_map` leaves the summing of their gradients to us."""
+
+    def cast(x: jax.Array) -> jax.Array:
+        return jax.lax.pcast(x, tuple(axes - varying_axes(x)), to="varying")
+
+    return jax.tree.map(cast, tree) if axes else tree
+
+
+def varying_axes(x: jax.Array) -> frozenset[str]:
+    return jax.typeof(x).manual_axis_type.varying
+
+
+def on_any_host(*flags: bool) -> list[bool]:
+    """Whether each flag is set on some host. Every host must call this at the same step."""
+    if jax.process_count() == 1:
+        return list(flags)
+    return multihost_utils.process_allgather(np.array(flags)).any(0).tolist()
+
+
+def join_cluster(coordinator: str | None, processes: int | None, process_id: int | None, detect: bool) -> None:
+    """Connect this process to the others of a run. Slurm or a TPU pod is looked for only with `detect`."""
+    given = [value is not None for value in (coordinator, processes, process_id)]
+    if not detect and not any(given):
+        return
+    if not detect and not all(given):
+        raise UserError("--coordinator, --processes and --process-id go together")
+    if processes is not None and process_id is not None and not 0 <= process_id < processes:
+        raise UserError(f"--process-id must be from 0 to {processes - 1}; got {process_id}")
+    try:
+        jax.distributed.initialize(
+            coordinator,
+            processes,
+            process_id,
+            cluster_detection_method=None if detect else "deactivate",
+            coordinator_bind_address=coordinator,
+        )
+    except ValueError as error:
+        raise UserError(f"cannot join the cluster: {error}") from error
