@@ -60,7 +60,8 @@ class Scores:
         """The protocol, split and cap, without which a score means little."""
         by = "" if self.computed_by == "uavjax" else f" (by {self.computed_by})"
         cap = f"up to {self.max_detections} detections per {self.cap_per}" if self.max_detections else "no cap"
-        return f"{self.protocol} protocol{by}, {self.split} split ({self.images:,} images), {cap}"
+        images = "1 image" if self.images == 1 else f"{self.images:,} images"
+        return f"{self.protocol} protocol{by}, {self.split} split ({images}), {cap}"
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON, with None for what is undefined."""
