@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import tempfile
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
@@ -17,9 +18,10 @@ from jax.experimental import multihost_utils
 
 from uavjax.checkpoint import files, steps
 from uavjax.checkpoint.config import describe, differences
-from uavjax.checkpoint.weights import FORMAT, Weights, check_format, first_line, verify
+from uavjax.checkpoint.weights import FORMAT, Weights, check_format, first_line, read_file, verify
 from uavjax.console import say
 from uavjax.errors import UserError
+from uavjax.models import ModelConfig
 
 IDENTITY = "run.json"
 
@@ -92,10 +94,38 @@ class Run:
         saving, self._saving = self._saving, None
         self._on_first(lambda: saving and saving.result())
 
-    def write_text(self, name: str, text: str) -> None:
+    def best_weights(self, like: Weights) -> Weights:
+        """`like` with the variables of the best checkpoint, on every process."""
+        variables = like.variables
+
+        def read() -> None:
+            nonlocal variables
+            path = self.folder / steps.FOLDER / str(self._best or self._last) / steps.WEIGHTS
+            variables = read_file(path, like.config).variables
+
+        self.wait()
+        self._on_first(read)
+        return replace(like, variables=jax.tree.map(_from_first, variables))
+
+    def best_weights(self, config: ModelConfig | None = None) -> Weights:
+        """The weights of the best checkpoint, or of the last if none has been scored. `config` is as for `read`."""
+        self.wait()
+        path = self.folder / steps.FOLDER / str(self._best or self._last) / steps.WEIGHTS
+        if jax.process_count() == 1:
+            return read_file(path, config)
+        self._on_first(lambda: verify(path))
+        with tempfile.TemporaryDirectory() as local:
+            copy = epath.Path(local) / steps.WEIGHTS
+            copy.write_bytes(_bytes_from_first(path.read_bytes() if jax.process_index() == 0 else b""))
+            return read_file(copy, config)
+
+    def write_bytes(self, name: str, content: bytes) -> None:
         """Replace a file in the run folder, atomically."""
         if jax.process_index() == 0:
-            files.replace(self.folder / name, text.encode())
+            files.replace(self.folder / name, content)
+
+    def write_text(self, name: str, text: str) -> None:
+        self.write_bytes(name, text.encode())
 
     def _claim(self, held: contextlib.ExitStack) -> None:
         path = self.folder / IDENTITY
@@ -163,9 +193,7 @@ class Run:
                 outcome["result"] = work()
             except (UserError, OSError) as error:
                 outcome["error"] = str(error)
-        text = json.dumps(outcome).encode()
-        length = int(_from_first(np.int64(len(text))))
-        outcome = json.loads(_from_first(np.frombuffer(text.ljust(length), np.uint8)).tobytes())
+        outcome = json.loads(_bytes_from_first(json.dumps(outcome).encode()))
         if "error" in outcome:
             raise UserError(outcome["error"])
         return outcome["result"]
@@ -186,6 +214,11 @@ def _remove(folder: epath.Path) -> None:
     with contextlib.suppress(OSError):
         (folder / steps.RECORD).unlink(missing_ok=True)
         folder.rmtree()
+
+
+def _bytes_from_first(content: bytes) -> bytes:
+    length = int(_from_first(np.int64(len(content))))
+    return _from_first(np.frombuffer(content.ljust(length), np.uint8)).tobytes()
 
 
 def _from_first(leaf: Any) -> np.ndarray:
