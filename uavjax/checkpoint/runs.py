@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import tempfile
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
@@ -21,7 +20,6 @@ from uavjax.checkpoint.config import describe, differences
 from uavjax.checkpoint.weights import FORMAT, Weights, check_format, first_line, read_file, verify
 from uavjax.console import say
 from uavjax.errors import UserError
-from uavjax.models import ModelConfig
 
 IDENTITY = "run.json"
 
@@ -106,18 +104,6 @@ class Run:
         self.wait()
         self._on_first(read)
         return replace(like, variables=jax.tree.map(_from_first, variables))
-
-    def best_weights(self, config: ModelConfig | None = None) -> Weights:
-        """The weights of the best checkpoint, or of the last if none has been scored. `config` is as for `read`."""
-        self.wait()
-        path = self.folder / steps.FOLDER / str(self._best or self._last) / steps.WEIGHTS
-        if jax.process_count() == 1:
-            return read_file(path, config)
-        self._on_first(lambda: verify(path))
-        with tempfile.TemporaryDirectory() as local:
-            copy = epath.Path(local) / steps.WEIGHTS
-            copy.write_bytes(_bytes_from_first(path.read_bytes() if jax.process_index() == 0 else b""))
-            return read_file(copy, config)
 
     def write_bytes(self, name: str, content: bytes) -> None:
         """Replace a file in the run folder, atomically."""
