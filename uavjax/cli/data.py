@@ -40,10 +40,9 @@ def run(
     from uavjax import data
     from uavjax.data import statistics
 
-    for folder in filter(None, (Path(path), images)):
-        if out and out.resolve().is_relative_to(folder.resolve()):
-            raise UserError(f"--out {out} lies inside the data folder {folder}, which is never written to")
     dataset, errors = data.inspect(path, images=images, format=format, frame_step=frame_step)
+    if out:
+        _check_outside(out, Path(path), dataset)
     if decode:
         errors += statistics.unreadable(dataset)
     report = {
@@ -61,6 +60,13 @@ def run(
         raise UserError(errors[0] + (f" (the first of {len(errors)} errors)" if len(errors) > 1 else ""))
     if out:
         _draw(dataset, out, image_size, seed)
+
+
+def _check_outside(out: Path, path: Path, dataset: "Dataset") -> None:
+    sources = (sample.source for split in dataset.splits.values() for sample in split)
+    for folder in {path, *(source.parent for source in sources if isinstance(source, Path))}:
+        if out.resolve().is_relative_to(folder.resolve()):
+            raise UserError(f"--out {out} lies inside the data folder {folder}, which is never written to")
 
 
 def _show(report: dict[str, Any]) -> None:

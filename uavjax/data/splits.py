@@ -30,7 +30,7 @@ def with_validation(dataset: Dataset, seed: int = 0) -> Dataset:
         raise UserError(
             "the data set has no validation split, and one image or sequence cannot be split: give --val-data"
         )
-    order = sorted(sizes, key=lambda group: hashlib.sha256(ascii((seed, group)).encode()).digest())
+    order = sorted(sizes, key=lambda group: hashlib.sha256(ascii((int(seed), str(group))).encode()).digest())
     chosen, wanted = set(), VALIDATION_SHARE * len(train)
     for group in order:
         if sizes[group] < 2 * wanted:  # Taking it comes closer to the share than leaving it.

@@ -169,6 +169,11 @@ def beside(folder: Path, name: str) -> Path:
     return next((each for each in parent.iterdir() if each.name.lower() == name.lower()), parent / name)
 
 
+def listing(folder: Path) -> list[str]:
+    """The names of the files in a folder, which may lie outside the survey or be absent."""
+    return next(images.walk(folder))[1] if folder.is_dir() else []
+
+
 def key(name: str) -> str:
     """A file name for comparing: macOS stores accents apart from their letters, and other systems do not."""
     return unicodedata.normalize("NFC", name)

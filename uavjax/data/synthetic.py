@@ -46,6 +46,8 @@ def write(dataset: Dataset | Split, folder: Path | str) -> Path:
         raise UserError(f"{folder} already holds other files; choose a new or empty folder")
     (folder / "annotations").mkdir(parents=True, exist_ok=True)
     stamp.write_text(_MAKER)
+    for stale in folder.glob("annotations/instances_*.json"):
+        stale.unlink()
     for split in dataset.splits.values() if isinstance(dataset, Dataset) else [dataset]:
         listing, annotations = [], list[dict[str, object]]()
         for number, sample in enumerate(split, 1):

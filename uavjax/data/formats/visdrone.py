@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from uavjax.data.survey import Survey, beside, key, sequence_of
+from uavjax.data.survey import Survey, beside, key, listing, sequence_of
 from uavjax.types import Kind, Sample, Split
 
 CLASSES = ("pedestrian", "people", "bicycle", "car", "van", "truck", "tricycle", "awning-tricycle", "bus", "motor")
@@ -17,13 +17,15 @@ _KINDS = np.array([[Kind.REGION, *[kind] * 10, Kind.OTHER] for kind in (Kind.DIF
 def marks(survey: Survey) -> list[Path]:
     """A label file from each split."""
     folders = [folder for folder in survey.tree if folder.name.lower() == "annotations"]
-    return [file for folder in folders for file in survey.files(".txt", folder=folder)[:1]]
+    if survey.path.name.lower() == "images":
+        folders.append(beside(survey.path, "annotations"))
+    return [file for folder in folders for file in _label_files(folder)[:1]]
 
 
 def read(survey: Survey, marks: list[Path]) -> list[Split]:
     splits = []
     for mark in marks:
-        files = {key(file.stem): file for file in survey.files(".txt", folder=mark.parent)}
+        files = {key(file.stem): file for file in _label_files(mark.parent)}
         folder = survey.image_folder or beside(mark.parent, "images")
         pictures = survey.pictures(folder)
         if not pictures:
@@ -38,8 +40,20 @@ def read(survey: Survey, marks: list[Path]) -> list[Split]:
         for picture, label in labels.items():
             with survey.attempt():
                 samples.append(_sample(survey, picture, label))
-        splits.append(Split(survey.split_of(mark.parent), samples, CLASSES, "visdrone", tuple(range(1, 11))))
+        splits.append(
+            Split(
+                survey.split_of(mark.parent if mark.parent in survey.tree else survey.root),
+                samples,
+                CLASSES,
+                "visdrone",
+                tuple(range(1, 11)),
+            )
+        )
     return splits
+
+
+def _label_files(folder: Path) -> list[Path]:
+    return [folder / name for name in listing(folder) if name.lower().endswith(".txt")]
 
 
 def _sample(survey: Survey, picture: Path, label: Path | None) -> Sample:

@@ -4,6 +4,7 @@ import functools
 import os
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from uavjax import images
 from uavjax.data import listed, text
 from uavjax.data.formats import yolo_config
-from uavjax.data.survey import Survey, beside, key, sequence_of, split_name
+from uavjax.data.survey import Survey, beside, key, listing, sequence_of, split_name
 from uavjax.errors import UserError
 from uavjax.types import Sample, Split
 
@@ -46,7 +47,10 @@ def read(survey: Survey, marks: list[Path]) -> list[Split]:
     config = _config(survey, marks)
     labels = functools.cache(_labels)
     is_own = config is not None and config.file in marks
-    plan = _described(survey, config, labels) if config and is_own and config.splits else _discovered(survey, labels)
+    if config and is_own and config.splits:
+        plan = _described(survey, config, labels)
+    else:
+        plan = _discovered(survey if survey.path.is_dir() else replace(survey, path=survey.root), labels)
     used = {label for pairs in plan.values() for label in pairs.values()}
     parts: dict[str, list[Sample]] = {}
     for name, pairs in plan.items():
@@ -171,7 +175,7 @@ def _swap(folder: Path, names: tuple[str, ...], other: str) -> Path | None:
 
 def _labels(folder: Path) -> dict[str, Path]:
     for place in filter(None, (_swap(folder, ("images", "jpegimages"), "labels"), folder)):
-        names = next(images.walk(place))[1] if place.is_dir() else []
+        names = listing(place)
         texts = (name for name in names if name.lower().endswith(".txt") and not _NOT_LABELS.fullmatch(name.lower()))
         if found := {key(name[:-4]): place / name for name in texts}:
             return found
