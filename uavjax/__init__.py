@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from uavjax.errors import UserError
     from uavjax.evaluation import evaluate
     from uavjax.inference import Detector, load
+    from uavjax.launch import train
     from uavjax.predictions import Predictions
     from uavjax.types import Batch, Dataset, Detections, Sample, Split
 
@@ -24,6 +25,7 @@ _HOMES = {
     "UserError": "errors",
     "evaluate": "evaluation",
     "load": "inference",
+    "train": "launch",
 }
 
 __all__ = [
@@ -45,6 +47,7 @@ __all__ = [
     "metrics",
     "models",
     "nn",
+    "train",
     "training",
 ]
 

@@ -6,7 +6,7 @@ Images are RGB. Boxes are (left, top, right, bottom) in pixels, with pixel i cov
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from typing import Any, NamedTuple, overload
+from typing import Any, NamedTuple, TypeVar, overload
 
 import cv2
 import numpy as np
@@ -17,6 +17,12 @@ from uavjax.errors import UserError
 
 GREY = 114
 """The value of padding pixels."""
+Config = TypeVar("Config")
+
+
+def override(config: Config, **fields: Any) -> Config:
+    """`dataclasses.replace` for options: a field given as None keeps its value."""
+    return replace(config, **{name: value for name, value in fields.items() if value is not None})  # type: ignore[type-var]
 
 
 class Kind(IntEnum):

@@ -1,4 +1,7 @@
-"""The `uavjax` command. Each subcommand is the function `run` of its own module, imported only when chosen."""
+"""The `uavjax` command. Each subcommand is the function `run` of its own module, imported only when chosen.
+
+Where the defaults depend on the arguments, the module has `run_for(arguments)`, which returns the function.
+"""
 
 import contextlib
 import importlib
@@ -36,7 +39,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if name not in COMMANDS:
             raise UserError(f"unknown command '{name}'; choose from {', '.join(COMMANDS)}")
-        return _parse(importlib.import_module(f"uavjax.cli.{name}").run, name, arguments)() or 0
+        module = importlib.import_module(f"uavjax.cli.{name}")
+        command = module.run if hasattr(module, "run") else module.run_for(arguments)
+        return _parse(command, name, arguments)() or 0
     except (UserError, OSError) as error:
         print(f"uavjax: {error}", file=sys.stderr)
         return 1

@@ -1,4 +1,4 @@
-"""Box losses. Each maps (predicted, target, running mean of 1 - IoU) to one loss a pair; only Wise-IoU uses the mean."""
+"""Box losses. Each maps (predicted, target, running mean of 1 - IoU) to one loss a pair. Wise-IoU needs the mean."""
 
 import math
 from collections.abc import Callable

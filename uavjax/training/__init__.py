@@ -1,0 +1,25 @@
+"""The training step, and the loop that `uavjax.train` runs over it."""
+
+from uavjax.data.augment import NO_AUGMENT, Augment
+from uavjax.data.loader import Loader
+from uavjax.data.pool import cut
+from uavjax.training.loop import Operation, fit
+from uavjax.training.optimiser import Optimiser
+from uavjax.training.recipe import Recipe
+from uavjax.training.step import Metrics, TrainState, create_state, make_step, parallel_step
+
+__all__ = [
+    "NO_AUGMENT",
+    "Augment",
+    "Loader",
+    "Metrics",
+    "Operation",
+    "Optimiser",
+    "Recipe",
+    "TrainState",
+    "create_state",
+    "cut",
+    "fit",
+    "make_step",
+    "parallel_step",
+]

@@ -1,0 +1,31 @@
+"""uavjax demo"""
+
+from dataclasses import replace
+from json import dumps
+from pathlib import Path
+
+
+def run(out: Path = Path("runs/demo"), epochs: int = 10, seed: int = 0, json: bool = False) -> None:
+    """Generate aerial scenes, train a narrow MSUD-YOLO on them, score it on unseen scenes and draw what it finds.
+
+    Args:
+        out: The run folder, which also gets the pictures.
+        epochs: Passes over the 256 training scenes.
+        seed: Chooses the scenes and the first weights.
+        json: Print the scores as one JSON object.
+    """
+    import uavjax
+    from uavjax import configs, console, draw, images
+    from uavjax.data.synthetic import scenes
+
+    recipe = replace(configs.QUICK, epochs=epochs, batch_size=8, image_size=128, seed=seed)
+    sizes = {"train": 256, "val": 32, "test": 64}
+    splits = {name: scenes(sizes[name], seed=3 * seed + index, name=name) for index, name in enumerate(sizes)}
+    data = uavjax.Dataset("generated", splits)
+    detector = uavjax.train(replace(configs.MSUD_YOLO, width=0.125, box_width=16), data, out, recipe=recipe)
+
+    scores = uavjax.evaluate(detector, data.test)
+    found = detector.predict([sample.image for sample in data.test[:16]])
+    images.write(out / "predictions.jpg", draw.grid([each.picture() for each in found]))
+    print(dumps(scores.to_dict()) if json else scores)
+    console.say(f"The detector and the pictures are in {out}; start with predictions.jpg.")

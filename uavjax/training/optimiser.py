@@ -1,0 +1,129 @@
+"""The update rule and its schedule."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array
+
+from uavjax.errors import UserError
+
+LEAST_UPDATES = 500
+"""Accumulation is cut where it would leave a run fewer updates than this."""
+
+
+@dataclass(frozen=True)
+class Optimiser:
+    """The defaults are MSUD-YOLO's."""
+
+    kind: Literal["sgd", "adamw", "muon"] = "sgd"
+    """SGD has Nesterov momentum. Muon updates the dense kernels and leaves the rest to AdamW, at the same rate."""
+    rate: float = 0.01
+    final_fraction: float = 0.01
+    """The rate falls, once an epoch, toward this fraction of itself."""
+    decay: Literal["linear", "cosine"] = "linear"
+    momentum: float = 0.937
+    weight_decay: float = 0.0005
+    """On kernels only. For SGD, that of an update on 64 images."""
+    warmup_epochs: float = 3.0
+    """Warm-up lasts at least 100 steps, but at most a fifth of the run."""
+    images_per_update: int = 64
+    """Gradients are summed over as many batches as come nearest to this."""
+    clip: float = 10.0
+    """The largest global norm of a summed gradient."""
+    ema_ramp: float = 2000.0
+    """After update n, the average of the weights keeps 0.9999 (1 - exp(-n / ema_ramp)) of itself."""
+
+    def __post_init__(self) -> None:
+        if self.kind not in ("sgd", "adamw", "muon") or self.decay not in ("linear", "cosine"):
+            raise UserError(f"optimiser.kind is sgd, adamw or muon and its decay linear or cosine; got {self}")
+        for name in ("rate", "clip", "ema_ramp", "images_per_update"):
+            if not 0 < getattr(self, name) < math.inf:
+                raise UserError(f"optimiser.{name} must be above 0; got {getattr(self, name)}")
+        for name in ("final_fraction", "momentum", "weight_decay"):
+            if not 0 <= getattr(self, name) <= 1:
+                raise UserError(f"optimiser.{name} must be from 0 to 1; got {getattr(self, name)}")
+
+
+class Schedule(NamedTuple):
+    """The numbers of one run. They are arrays in the state, so that changing one compiles nothing."""
+
+    epochs: Any
+    steps_per_epoch: Any
+    warmup_steps: Any
+    accumulate: Any
+    rate: Any
+    final_fraction: Any
+    weight_decay: Any
+    ema_ramp: Any
+
+    @classmethod
+    def plan(cls, optimiser: Optimiser, epochs: int, steps_per_epoch: int, batch_size: int) -> "Schedule":
+        steps = epochs * steps_per_epoch
+        warmup = max(round(optimiser.warmup_epochs * steps_per_epoch), 100) if optimiser.warmup_epochs else 0
+        accumulate = max(min(round(optimiser.images_per_update / batch_size), steps // LEAST_UPDATES), 1)
+        decay = optimiser.weight_decay * (batch_size * accumulate / 64 if optimiser.kind == "sgd" else 1)
+        counts = epochs, steps_per_epoch, min(warmup, steps // 5), accumulate
+        numbers = optimiser.rate, optimiser.final_fraction, decay, optimiser.ema_ramp
+        return cls(*(np.array(n, np.int32) for n in counts), *(np.array(x, np.float32) for x in numbers))
+
+
+class Pace(NamedTuple):
+    """The schedule's values at one step."""
+
+    rate: Array
+    bias_rate: Array
+    momentum: Array
+    accumulate: Array
+    progress: Array
+    """From 0 in the first epoch to 1 in the last."""
+
+
+def pace(optimiser: Optimiser, schedule: Schedule, step: Array) -> Pace:
+    epoch = step // schedule.steps_per_epoch
+    done = jnp.minimum(epoch / schedule.epochs, 1)
+    left = 1 - done if optimiser.decay == "linear" else (1 + jnp.cos(jnp.pi * done)) / 2
+    rate = schedule.rate * (schedule.final_fraction + (1 - schedule.final_fraction) * left)
+    warm = jnp.where(step < schedule.warmup_steps, step / jnp.maximum(schedule.warmup_steps, 1), 1)
+    return Pace(
+        rate=warm * rate,
+        bias_rate=warm * rate + (1 - warm) * (0.1 if optimiser.kind == "sgd" else 0),
+        momentum=warm * optimiser.momentum + (1 - warm) * 0.8,
+        accumulate=jnp.round(1 + warm * (schedule.accumulate - 1)),
+        progress=jnp.minimum(epoch / jnp.maximum(schedule.epochs - 1, 1), 1),
+    )
+
+
+def transformation(optimiser: Optimiser, schedule: Schedule, now: Pace) -> optax.GradientTransformation:
+    """The Optax update at one step, for the groups of a `Packed`. Its state has the same form at every step."""
+
+    def is_matrix(groups: dict[str, Array]) -> dict[str, bool]:
+        return {name: name.startswith("matrix") for name in groups}
+
+    decay = optax.masked(
+        optax.stateless(lambda updates, params: optax.tree.add_scale(updates, schedule.weight_decay, params)),
+        lambda groups: is_matrix(groups) | {name: True for name in groups if name == "filter"},
+    )
+    adam = optax.scale_by_adam(optimiser.momentum, 0.99)
+    if optimiser.kind == "sgd":
+        direction = optax.chain(decay, optax.trace(now.momentum, nesterov=True))  # type: ignore[arg-type]
+    elif optimiser.kind == "adamw":
+        direction = optax.chain(adam, decay)
+    else:
+        axes = optax.contrib.MuonDimensionNumbers(1, 2)
+        muon = optax.chain(
+            optax.contrib.scale_by_muon(
+                beta=optimiser.momentum, weight_dimension_numbers=lambda tree: jax.tree.map(lambda _: axes, tree)
+            ),
+            # An orthogonal update of this size is as large as AdamW's (Liu et al., 2025).
+            optax.stateless_with_tree_map(lambda update, _: update * 0.2 * math.sqrt(max(update.shape[1:]))),
+        )
+        direction = optax.chain(optax.partition({True: muon, False: adam}, is_matrix), decay)
+    descend = optax.stateless(
+        lambda updates, _: {name: -(now.bias_rate if name == "bias" else now.rate) * updates[name] for name in updates}
+    )
+    return optax.chain(optax.clip_by_global_norm(optimiser.clip), direction, descend)
