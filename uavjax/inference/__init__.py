@@ -1,7 +1,9 @@
 """Prediction on images, folders, videos and orthomosaics."""
 
 from uavjax.inference.detector import Detector, load
+from uavjax.inference.files import predict_files
 from uavjax.inference.program import Thresholds, sharded_step, step
 from uavjax.inference.settings import Settings
+from uavjax.inference.tiling import by_tiles
 
-__all__ = ["Detector", "Settings", "Thresholds", "load", "sharded_step", "step"]
+__all__ = ["Detector", "Settings", "Thresholds", "by_tiles", "load", "predict_files", "sharded_step", "step"]

@@ -16,7 +16,7 @@ from PIL import Image, ImageOps
 
 from uavjax import checkpoint, console, images, models, runtime
 from uavjax.errors import UserError
-from uavjax.inference import geotiff, threads, tiling
+from uavjax.inference import geotiff, threads, tiling, video
 from uavjax.inference.batches import Runner, View
 from uavjax.inference.settings import Settings
 from uavjax.types import Detections, Sample
@@ -50,19 +50,27 @@ class Detector:
         batch_size: int | None = None,
         value_range: tuple[float, float] | None = None,
     ) -> Any:
-        """The `Detections` of one image file or RGB array, or a list of them for a folder or a sequence of images.
+        """The `Detections` of one image file or RGB array, or a list of them for a folder, a video or a sequence.
 
         The options are those of `Settings`. Use `stream` for more images than memory can hold results for.
         """
         settings = Settings(
             image_size, confidence, iou, max_detections, multi_label, tile, overlap, batch_size, value_range
         )
-        if isinstance(source, str | os.PathLike) and (folder := Path(source).expanduser()).is_dir():
-            if not (source := images.find(folder)):
-                raise UserError(f"{folder}: the folder holds no images")
-        elif not _is_many(source):
-            (found,) = self.stream([source], settings)
+        path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
+        if path and path.is_dir():
+            if not (source := images.find(path)):
+                raise UserError(f"{path}: the folder holds no images")
+        elif path and video.is_video(path.name):
+            clip = video.Video(path)
+            frames = enumerate(self.stream(clip, settings))
+            found = [replace(found, source=functools.partial(clip.frame, index)) for index, found in frames]
+            if clip.fault:
+                raise clip.fault
             return found
+        elif not _is_many(source):
+            (only,) = self.stream([source], settings)
+            return only
         return list(self.stream(source, settings))
 
     def stream(
@@ -181,7 +189,7 @@ class _Stream:
 
         def attempt(source: images.ImageSource) -> tuple[images.ImageSource, int, Prepared | UserError]:
             try:
-                image = images.read(source, value_range=self.settings.value_range)
+                image = _pixels(source, self.settings.value_range)
             except UserError as error:
                 return source, 0, error
             return source, image.size // 3, prepare(image)
@@ -214,6 +222,17 @@ class _Stream:
             )
             self.quiet = True
         return replace(found[:cap], classes=self.detector.classes, source=source)
+
+
+def _pixels(source: images.ImageSource, value_range: tuple[float, float] | None) -> images.Image:
+    """Read as training does, which needs no extra. Only GDAL knows a GeoTIFF's further bands and no-data values."""
+    try:
+        return images.read(source, value_range=value_range)
+    except UserError:
+        if not (isinstance(source, Path) and geotiff.is_geotiff(source)):
+            raise
+    with geotiff.opened(source, value_range=value_range) as raster:
+        return raster.overview(max(raster.shape))
 
 
 def _source(source: Any) -> images.ImageSource:

@@ -1,6 +1,7 @@
 """GeoTIFFs, read a window at a time and located on the Earth. This needs the `geo` extra."""
 
 import contextlib
+import functools
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -46,6 +47,10 @@ class GeoTiff:
         self._dataset, self._range = dataset, value_range
         self._rasterio = import_extra("rasterio", "geo")
         self.on_read: Callable[[], object] = lambda: None
+        crs, transform = dataset.crs, dataset.transform
+        is_located = crs and (crs.is_geographic or crs.is_projected) and not transform.is_identity
+        self.locate = functools.partial(_locate, crs, transform) if is_located else None
+        """From (x, y) points in pixels to WGS 84 (longitude, latitude), if the file says where it lies."""
         if max(self.shape) > MAX_SIDE:
             raise UserError(f"{path}: {dataset.width} x {dataset.height} pixels is over the limit of {MAX_SIDE} a side")
         roles = [role.name for role in dataset.colorinterp]
@@ -97,20 +102,6 @@ class GeoTiff:
             return np.full((*images.fit(*self.shape, min(side, max(self.shape))), 3), GREY, np.uint8)
         return pixels
 
-    @property
-    def is_located(self) -> bool:
-        crs = self._dataset.crs
-        return bool(crs and (crs.is_geographic or crs.is_projected)) and not self._dataset.transform.is_identity
-
-    def locate(self, points: Float[np.ndarray, "*shape 2"]) -> Float[np.ndarray, "*shape 2"]:
-        """The WGS 84 (longitude, latitude) of (x, y) points in pixels."""
-        if not self.is_located:
-            raise UserError(f"{self.path}: the file does not say where on the Earth it lies")
-        matrix = np.reshape(self._dataset.transform[:6], (2, 3))
-        east, north = (np.reshape(points, (-1, 2)) @ matrix[:, :2].T + matrix[:, 2]).T
-        located = import_extra("rasterio.warp", "geo").transform(self._dataset.crs, "EPSG:4326", east, north)
-        return np.transpose(located).reshape(np.shape(points))
-
 
 @contextlib.contextmanager
 def opened(path: Path | str, side: int = 2048, value_range: tuple[float, float] | None = None) -> Iterator[GeoTiff]:
@@ -124,3 +115,10 @@ def opened(path: Path | str, side: int = 2048, value_range: tuple[float, float] 
             raise UserError(f"{path}: not a readable GeoTIFF ({error})") from None
         with dataset:
             yield GeoTiff(Path(path), dataset, side, value_range)
+
+
+def _locate(crs: Any, transform: Any, points: Float[np.ndarray, "*shape 2"]) -> Float[np.ndarray, "*shape 2"]:
+    matrix = np.reshape(transform[:6], (2, 3))
+    east, north = (np.reshape(points, (-1, 2)) @ matrix[:, :2].T + matrix[:, 2]).T
+    located = import_extra("rasterio.warp", "geo").transform(crs, "EPSG:4326", east, north)
+    return np.transpose(located).reshape(np.shape(points))

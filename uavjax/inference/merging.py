@@ -4,7 +4,7 @@ Two boxes show the same object if they agree within the region that both windows
 An object takes at most one box from each window, so what one window told apart stays apart.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +13,13 @@ from jaxtyping import Bool, Float, Int
 from uavjax import boxes as geometry
 from uavjax.types import Detections
 
-AGREEMENT = 0.5
+AGREEMENT = 0.4
 """The IoU, within the region that both windows saw, above which two boxes show one object."""
 MARGIN = 0.005
 """A box's side this close to its window's edge, as a share of the window, was cut by it."""
 
-_CELL = 64  # Pixels. Only boxes that share a cell are compared.
+Boxes = Float[np.ndarray, "boxes 4"]
+Indices = Int[np.ndarray, " boxes"]
 
 
 class Sighting(NamedTuple):
@@ -29,59 +30,75 @@ class Sighting(NamedTuple):
 
 
 def merge(sightings: Sequence[Sighting], height: int, width: int, tile: int) -> Detections:
-    """One image's detections, by falling score. Time and memory grow in proportion to the boxes."""
-    if not sightings:
-        return Detections(np.empty((0, 4), np.float32), np.empty(0, np.float32), np.empty(0, np.int32))
+    """One image's detections, by falling score. Time and memory grow in proportion to the boxes.
+
+    The windows are tiles on a grid, and larger ones that were seen scaled down. An object gets its best score.
+    """
+    classes = sightings[0].found.classes if sightings else ()
+    if not any(len(found) for _, found in sightings):
+        return Detections(np.empty((0, 4), np.float32), np.empty(0, np.float32), np.empty(0, np.int32), classes)
+    frames = np.array([window for window, _ in sightings], float)
+    sides = np.maximum(geometry.sizes(frames).max(1), tile)
+    # Where a box can lie without being cut. The image's own border cuts nothing.
+    clear = frames + np.where(frames == [0, 0, width, height], -np.inf, MARGIN * sides[:, None]) * [1, 1, -1, -1]
     views = np.repeat(np.arange(len(sightings)), [len(found) for _, found in sightings])
-    windows = np.array([window for window, _ in sightings], float)[views]
     boxes = np.concatenate([found.boxes for _, found in sightings])
-    scores = np.concatenate([found.scores for _, found in sightings])
+    scores = np.concatenate([found.scores for _, found in sightings]).astype(np.float32)
     labels = np.concatenate([found.labels for _, found in sightings]).astype(np.int32)
-    sides = geometry.sizes(windows).max(1)
-    is_cut = (np.abs(boxes - windows) <= MARGIN * sides[:, None]) & (windows != [0, 0, width, height])
+    is_whole = ((boxes[:, :2] > clear[views, :2]) & (boxes[:, 2:] < clear[views, 2:])).all(1)
 
-    a, b = _neighbours(boxes, labels, views)
-    common = np.hstack([np.maximum(windows[a, :2], windows[b, :2]), np.minimum(windows[a, 2:], windows[b, 2:])])
-    low, high = np.tile(common[:, :2], 2), np.tile(common[:, 2:], 2)
-    agreement = geometry.iou(boxes[a].clip(low, high), boxes[b].clip(low, high))
-    order = np.argsort(-agreement * np.sqrt(scores[a] * scores[b]), kind="stable")
-    order = order[agreement[order] > AGREEMENT]
-    first, objects = np.unique(_join(a[order], b[order], views), return_inverse=True)
-    best = np.zeros(len(first), np.float32)
+    heads, objects = np.unique(_join(_matches(boxes, scores, labels, views, frames), views), return_inverse=True)
+    best = np.zeros(len(heads), np.float32)
     np.maximum.at(best, objects, scores)
-    merged = Detections(_outlines(boxes, scores, is_cut, objects), best, labels[first], sightings[0].found.classes)
-    return merged[np.argsort(-best, kind="stable")]
+    # A scaled-down view places a side less exactly, by the square of its scale.
+    weights = is_whole * np.maximum(scores, 1e-9) / sides[views] ** 2
+    outlines, is_pieced = _outlines(boxes, weights, objects)
+    # A cut piece that another tile saw in full is part of what that tile reports, under another class or not at all.
+    is_scrap = is_pieced & _seen_whole(outlines, clear[sides == tile])
+    order = np.argsort(-best, kind="stable")
+    return Detections(outlines.astype(np.float32), best, labels[heads], classes)[order[~is_scrap[order]]]
 
 
-def _neighbours(boxes: np.ndarray, labels: np.ndarray, views: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each pair of overlapping boxes of one class from different windows, once, found through a grid."""
-    low = (boxes[:, :2] // _CELL).astype(np.int64)
-    spans = (boxes[:, 2:] // _CELL).astype(np.int64) - low + 1
+def _matches(
+    boxes: Boxes, scores: np.ndarray, labels: Indices, views: Indices, frames: np.ndarray
+) -> Int[np.ndarray, "2 pairs"]:
+    """The pairs of boxes that may show one object, the surest first."""
+    pairs, strengths = [np.empty((2, 0), np.int64)], [np.empty(0)]
+    for near in _neighbours(boxes, labels):
+        near = near[:, views[near[0]] != views[near[1]]]
+        windows = frames[views[near]]
+        low, high = np.tile(windows[..., :2].max(0), 2), np.tile(windows[..., 2:].min(0), 2)
+        agreement = geometry.iou(*boxes[near].clip(low, high))
+        pairs.append(near[:, agreement > AGREEMENT])
+        strengths.append(agreement[agreement > AGREEMENT] * np.sqrt(scores[pairs[-1]].prod(0)))
+    return np.hstack(pairs)[:, np.argsort(-np.concatenate(strengths), kind="stable")]
+
+
+def _neighbours(boxes: Boxes, labels: Indices) -> Iterator[Int[np.ndarray, "2 pairs"]]:
+    """The pairs of boxes of one class that share a cell of a grid, each pair once, some at a time."""
+    cell = max(np.sqrt(np.mean(geometry.sizes(boxes) ** 2)), 16)  # So that a box covers few cells on average.
+    low = (boxes[:, :2] // cell).astype(np.int64)
+    spans = (boxes[:, 2:] // cell).astype(np.int64) - low + 1
     counts = spans.prod(1)
     owner = np.repeat(np.arange(len(boxes)), counts)
     rows, columns = np.divmod(np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner], spans[owner, 0])
-    keys = (labels[owner].astype(np.int64) << 40) | (low[owner, 1] + rows << 20) | low[owner, 0] + columns
+    keys = (labels[owner].astype(np.int64) << 40) | ((low[owner, 1] + rows) << 20) | (low[owner, 0] + columns)
     order = np.argsort(keys, kind="stable")
-    # A pair counts in the cell of its overlap's top left corner: the first row of one box, the first column of one.
-    starts = ((rows == 0) + 2 * (columns == 0)).astype(np.uint8)[order]
+    # A pair counts only in the first cell that it shares: one in the first row of either box, and the first column.
+    firsts = ((rows == 0) + 2 * (columns == 0)).astype(np.uint8)[order]
     keys, owner = np.append(keys[order], -1), owner[order]
-    pairs = [np.empty((2, 0), np.int64)]
     active, shift = np.arange(len(owner)), 1
     while len(active := active[keys[active + shift] == keys[active]]):
-        here = active[starts[active] | starts[active + shift] == 3]
-        pair = np.stack([owner[here], owner[here + shift]])
-        pair = pair[:, views[pair[0]] != views[pair[1]]]
-        pairs.append(pair[:, geometry.intersection(boxes[pair[0]], boxes[pair[1]]) > 0])
+        here = active[(firsts[active] | firsts[active + shift]) == 3]
+        yield np.stack([owner[here], owner[here + shift]])
         shift += 1
-    a, b = np.hstack(pairs)
-    return a, b
 
 
-def _join(a: np.ndarray, b: np.ndarray, views: np.ndarray) -> Int[np.ndarray, " boxes"]:
+def _join(pairs: Int[np.ndarray, "2 pairs"], views: Indices) -> Indices:
     """For each box, the box that heads its object. Pairs join in their order, unless one window saw both sides."""
     head, view = list(range(len(views))), views.tolist()
     members: dict[int, dict[int, int]] = {}
-    for one, other in zip(a.tolist(), b.tolist(), strict=True):
+    for one, other in zip(*pairs.tolist(), strict=True):
         one, other = head[one], head[other]
         ours, theirs = members.get(one) or {view[one]: one}, members.get(other) or {view[other]: other}
         if ours.keys().isdisjoint(theirs):
@@ -89,15 +106,26 @@ def _join(a: np.ndarray, b: np.ndarray, views: np.ndarray) -> Int[np.ndarray, " 
             members.pop(other, None)
             for box in theirs.values():
                 head[box] = one
-    return np.array(head, np.int64)
+    return np.array(head)
 
 
-def _outlines(
-    boxes: np.ndarray, weights: np.ndarray, is_cut: Bool[np.ndarray, "boxes 4"], objects: np.ndarray
-) -> Float[np.ndarray, "objects 4"]:
-    total = np.zeros((objects.max(initial=-1) + 1, 4))
-    mass = total.copy()
-    weights = weights[:, None] * np.where(is_cut, 1e-12, np.where(is_cut.any(1, keepdims=True), 1e-6, 1))
-    np.add.at(total, objects, weights * boxes)
-    np.add.at(mass, objects, weights)
-    return (total / mass).astype(np.float32)
+def _outlines(boxes: Boxes, weights: np.ndarray, objects: Indices) -> tuple[Boxes, Bool[np.ndarray, " boxes"]]:
+    """Each object's box: the weighted mean of its uncut views or, if it was only seen in pieces, their union."""
+    mass = np.bincount(objects, weights)
+    outlines = np.stack([np.bincount(objects, weights * side) for side in boxes.T], 1)
+    is_pieced = mass == 0
+    outlines[~is_pieced] /= mass[~is_pieced, None]
+    outlines[is_pieced] = np.inf, np.inf, -np.inf, -np.inf
+    pieces = is_pieced[objects]
+    np.minimum.at(outlines[:, :2], objects[pieces], boxes[pieces, :2])
+    np.maximum.at(outlines[:, 2:], objects[pieces], boxes[pieces, 2:])
+    return outlines, is_pieced
+
+
+def _seen_whole(boxes: Boxes, tiles: Boxes) -> Bool[np.ndarray, " boxes"]:
+    """Whether each box lies within one of the tiles, which form a grid."""
+    is_within = np.ones(len(boxes), bool)
+    for axis in (0, 1):
+        starts, stops = np.unique(tiles[:, axis::2], axis=0).T
+        is_within &= boxes[:, axis + 2] < np.append(-np.inf, stops)[np.searchsorted(starts, boxes[:, axis])]
+    return is_within

@@ -46,6 +46,8 @@ class Settings:
                 raise UserError(f"--{name} must be at least 0 and below 1; got {value}")
         if self.overlap is not None and not 0 <= self.overlap <= 0.75:
             raise UserError(f"--overlap is a share of the tile, from 0 to 0.75; got {self.overlap}")
+        if self.value_range and not self.value_range[0] < self.value_range[1]:
+            raise UserError(f"--value-range must rise from black to white; got {self.value_range}")
 
     def resolve(self, weights: Weights) -> "Settings":
         """These settings with `image_size`, `tile` and, if there are tiles, `overlap` filled in."""

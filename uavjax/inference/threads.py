@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -37,7 +37,7 @@ def lagged(items: Iterable[Item], lag: int) -> Iterator[Item]:
         yield waiting.popleft()
 
 
-def ahead(function: Callable[[Item], Result], items: Iterable[Item], workers: int) -> Iterator[Result]:
+def ahead(function: Callable[[Item], Result], items: Iterable[Item], workers: int) -> Generator[Result, None, None]:
     """`map` in threads, a few items ahead of the reader."""
     with pool(workers) as executor:
         yield from map(Future.result, lagged((executor.submit(function, item) for item in items), 2 * workers))

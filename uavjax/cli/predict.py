@@ -1,0 +1,86 @@
+"""uavjax predict"""
+
+import os
+from json import dumps
+from pathlib import Path
+from typing import Literal
+
+import tyro
+
+from uavjax import console
+from uavjax.errors import UserError
+
+
+def run(
+    source: tyro.conf.Positional[list[Path]],
+    weights: str | None = None,
+    out: Path = Path("predictions"),
+    image_size: int | None = None,
+    confidence: float = 0.25,
+    iou: float | None = None,
+    max_detections: int = 1000,
+    multi_label: bool = False,
+    tile: int | None = None,
+    overlap: float | None = None,
+    batch_size: int | None = None,
+    value_range: tuple[float, float] | None = None,
+    format: Literal["csv", "visdrone", "coco", "yolo", "uavdt"] = "csv",
+    data: str | None = None,
+    match: Literal["partial", "position"] = "partial",
+    pictures: bool = True,
+    json: bool = False,
+) -> int:
+    """Find objects, draw them and save their boxes. The exit status is 1 if any file could not be read.
+
+    Args:
+        source: Images, videos, GeoTIFFs, or folders of them.
+        weights: A run folder, a .safetensors file, or a YOLOv5 or YOLOv10 .pt file.
+        out: The folder for the results.
+        image_size: The long side to which each image or tile is scaled; by default the size trained on.
+        confidence: Keep only scores above this.
+        iou: The overlap above which NMS drops a box. By default 0.6, and no NMS for an NMS-free head.
+        max_detections: The cap for each image or, by tiles, for each tile's worth of area.
+        multi_label: Let a box have several classes, as scoring does.
+        tile: Predict by tiles of this many pixels, or 0 for none. A model trained on crops uses them by default.
+        overlap: The share of a tile that its neighbour sees too; by default 0.2.
+        batch_size: Images or tiles at a time; by default 32 on accelerators and 1 on the CPU.
+        value_range: The values of black and white in 16-bit or floating-point images.
+        format: How to save the boxes: as one detections.csv, or as an evaluator's result files.
+        data: The data set whose image and category ids the result files carry; by default the one around SOURCE.
+        match: Pair the detector's classes with that data set's by name, as far as they go, or by position.
+        pictures: Write annotated pictures and videos.
+        json: Print one JSON object.
+    """
+    if not source:
+        raise UserError("name an image, a video or a folder: uavjax predict SOURCE --weights W")
+    if not weights:
+        raise UserError(
+            "--weights is needed, as none ship with uavjax: give a run folder or a YOLOv5 or YOLOv10 .pt file"
+        )
+    # A file that cannot be decoded gets our one line, without the decoders' own.
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+    from uavjax import inference
+
+    settings = inference.Settings(
+        image_size, confidence, iou, max_detections, multi_label, tile, overlap, batch_size, value_range
+    )
+    report = inference.predict_files(
+        inference.load(weights), source, out, settings, format=format, pictures=pictures, data=data, match=match
+    )
+    total, counts = report.detections.total(), dict(report.detections.most_common())
+    if json:
+        summary = {"images": report.images, "frames": report.frames, "detections": total, "classes": counts}
+        print(dumps(summary | {"errors": report.errors, "out": str(out)}))
+    elif report.images or report.frames:
+        seen = [_some(count, noun) for count, noun in ((report.images, "image"), (report.frames, "frame")) if count]
+        console.stdout.out(f"Found {_some(total, 'object')} in {' and '.join(seen)}; the results are in {out}")
+        for name, count in counts.items():
+            console.stdout.out(f"{count:>9,}  {name}")
+    if report.errors and (report.images or len(report.errors) > 1):
+        console.say(f"uavjax: {_some(len(report.errors), 'file')} could not be read")
+    return 1 if report.errors else 0
+
+
+def _some(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
