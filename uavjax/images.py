@@ -10,7 +10,7 @@ from typing import BinaryIO
 import cv2
 import numpy as np
 from jaxtyping import UInt8
-from PIL import BmpImagePlugin, JpegImagePlugin, PngImagePlugin, TiffImagePlugin, WebPImagePlugin
+from PIL import BmpImagePlugin, ImageFile, JpegImagePlugin, PngImagePlugin, TiffImagePlugin, WebPImagePlugin
 
 from uavjax.errors import UserError
 
@@ -22,7 +22,7 @@ MAX_PIXELS = 400_000_000
 """The largest image that is decoded whole."""
 
 # Pillow's own `open` refuses sizes well below ours, and only a process-wide setting changes that.
-_PLUGINS = {
+_PLUGINS: dict[bytes, Callable[[BinaryIO], ImageFile.ImageFile]] = {
     b"\xff\xd8": JpegImagePlugin.JpegImageFile,
     b"\x89P": PngImagePlugin.PngImageFile,
     b"BM": BmpImagePlugin.BmpImageFile,
@@ -31,7 +31,7 @@ _PLUGINS = {
 _TIFF = (b"II", b"MM")
 _WIDTH, _HEIGHT, _ORIENTATION = 256, 257, 274
 _FLIPS = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}  # EXIF orientation to cv2.flip's code, after any transposing.
-_LITTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
+_LITTER = ("__MACOSX", "@eaDir", "lost+found", "$RECYCLE.BIN", "System Volume Information")
 
 
 def read(source: ImageSource | str, *, value_range: tuple[float, float] | None = None) -> Image:
@@ -172,11 +172,12 @@ def _header(file: BinaryIO, name: Path | str) -> tuple[int, int, int]:
         else:
             picture = _PLUGINS[magic](file)
             (width, height), orientation = picture.size, _orientation(picture.info.get("exif"))
+        if min(width, height) < 1:
+            raise ValueError
     except (OSError, SyntaxError, ValueError, KeyError, TypeError, OverflowError, struct.error):
         raise UserError(f"{name}: the image's header is truncated or damaged") from None
-    if orientation not in range(1, 9):
-        orientation = 1
-    return (width, height, orientation) if orientation > 4 else (height, width, orientation)
+    turn = orientation if isinstance(orientation, int) and orientation in range(1, 9) else 1
+    return (width, height, turn) if turn > 4 else (height, width, turn)
 
 
 def _tags(file: BinaryIO) -> TiffImagePlugin.ImageFileDirectory_v2:

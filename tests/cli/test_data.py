@@ -47,7 +47,7 @@ def test_every_problem_is_listed(folder, capsys):
 def test_pictures(folder, tmp_path):
     assert main(["data", str(folder), "--out", str(tmp_path / "out"), "--image-size", "64"]) == 0
     assert images.read(tmp_path / "out/labels.png").std() > 10
-    assert min(images.size(tmp_path / "out/samples.jpg")) >= 4 * 64
+    assert min(images.size(tmp_path / "out/samples.png")) >= 4 * 64
 
 
 def test_nothing_is_drawn_into_the_data_folder(folder, capsys):

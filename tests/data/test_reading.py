@@ -151,6 +151,29 @@ def test_val_with_a_foreign_class_is_refused(make):
         data.load(make(SETS["yolo"] | {"data.yaml": "names: [car, van]"}), val=make(SETS["coco"]))
 
 
+def test_class_names_match_however_their_accents_are_stored(make):
+    train, val = (SETS["yolo"] | {"data.yaml": f"names: [{name}, bus]"} for name in ("v\u00e9lo", "ve\u0301lo"))
+    assert data.load(make(train), val=make(val)).val[0].labels.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("format", "extra", "message"),
+    [
+        ("coco", {"instances_val.json": '{"images": [{"id"'}, "instances_val.json:1: not valid JSON"),
+        ("visdrone", {"val/images/a.jpg": None}, "none of its 1 images has a label file"),
+        ("yolo", {"data.yaml": ""}, "data.yaml: expected"),
+    ],
+)
+def test_a_damaged_part_is_not_passed_over(make, format, extra, message):
+    with pytest.raises(UserError, match=message):
+        data.load(make(SETS[format] | extra))
+
+
+@pytest.mark.parametrize(("name", "split"), [("test_run", "train"), ("DET-test-dev", "test"), ("val_data", "val")])
+def test_a_single_split_is_named_after_its_folder(build, tmp_path, name, split):
+    assert list(data.load(build(tmp_path / name, SETS["visdrone"])).splits) == [split]
+
+
 def test_nearest_format_wins_unless_one_is_named(make):
     folder = make(SETS["voc"] | {"exports/old/labels.json": COCO, "results.json": "[]"})
     assert data.load(folder).format == "voc"

@@ -32,7 +32,7 @@ def run(
         format: visdrone, uavdt, voc, coco, cvat or yolo, for a folder that holds several.
         frame_step: Keep one in so many frames of each video.
         decode: Decode every image, which finds the truncated ones.
-        out: A folder for labels.png, the label statistics, and samples.jpg, a grid of augmented samples.
+        out: A folder for labels.png, the label statistics, and samples.png, a grid of augmented samples.
         image_size: The side of each augmented sample.
         seed: Chooses the augmented samples.
         json: Print one JSON object.
@@ -90,7 +90,9 @@ def _show(report: dict[str, Any]) -> None:
     for kind in dict.fromkeys(kind for split in splits for kind, count in split["ignored"].items() if count):
         rows[f"ignored: {kind}"] = [split["ignored"][kind] for split in splits]
     for label, name in enumerate(report["classes"]):
-        rows[f"class {label}: {name}"] = [split["per_class"][name] for split in splits]
+        rows[f"class {label}: {name if name.isprintable() else repr(name)}"] = [
+            split["per_class"][name] for split in splits
+        ]
     for title, values in rows.items():
         table.add_row(title, *(value if isinstance(value, str) else f"{value:,}" for value in values))
     if splits:
@@ -101,15 +103,18 @@ def _show(report: dict[str, Any]) -> None:
 
 
 def _draw(dataset: "Dataset", out: Path, image_size: int, seed: int) -> None:
+    import numpy as np
+
     from uavjax import draw, images
     from uavjax.data import loader, statistics
 
     out.mkdir(parents=True, exist_ok=True)
     statistics.draw(dataset, out / "labels.png")
     batch = loader.preview(next(iter(dataset.splits.values())), image_size=image_size, seed=seed)
-    pictures = [
-        draw.boxes(image, boxes[valid], labels[valid], dataset.classes)
-        for image, boxes, labels, valid in zip(batch.images, batch.boxes, batch.labels, batch.valid, strict=True)
-    ]
-    images.write(out / "samples.jpg", draw.grid(pictures))
-    console.say(f"Drew {out / 'labels.png'} and {out / 'samples.jpg'}.")
+    pictures = []
+    for image, boxes, labels, valid, regions in zip(*batch, strict=True):
+        regions = regions[regions[:, 2] > regions[:, 0]]
+        shown = np.concatenate([boxes[valid], regions]), np.concatenate([labels[valid], np.full(len(regions), -1)])
+        pictures.append(draw.boxes(image, *shown, dataset.classes))
+    images.write(out / "samples.png", draw.grid(pictures))
+    console.say(f"Drew {out / 'labels.png'} and {out / 'samples.png'}.")

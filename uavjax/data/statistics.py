@@ -71,7 +71,7 @@ def draw(dataset: Dataset, path: Path) -> None:
     edges = np.geomspace(1, max(every.sizes.max(initial=0), 64), 50)
     sizes.hist2d(*every.sizes.clip(1).T, bins=(edges, edges), cmin=1)
     sizes.set(title="Box sizes", xlabel="width, pixels", ylabel="height, pixels", xscale="log", yscale="log")
-    positions.hist2d(*every.centres.T, bins=40, range=((0, 1), (0, 1)), cmin=1)
+    positions.hist2d(*every.centres.T, bins=40, range=((0, 1), (0, 1)))
     positions.set(title="Box centres", xlabel="x / image width", ylabel="y / image height", ylim=(1, 0))
     most = every.per_image.max()
     step = most // 40 + 1

@@ -17,6 +17,7 @@ from uavjax.errors import UserError
 from uavjax.types import Sample
 
 _SPLIT = re.compile(r"(?<![a-z])(trainval|train|val|test)(?:ing|id|idation|set)?(?![a-z])")
+_TRIAL = re.compile(r"test(?!ing$|set$|.dev$|\d*$)")  # A set in "test_run" is not a test split.
 # VisDrone's flight number, and the source image of which Roboflow makes augmented copies.
 _SEQUENCE = re.compile(r"\d{7}(?=_\d{5}_d_\d{7})|.+(?=\.rf\.[0-9a-f]+$)")
 _BACKGROUND = "no label file; taken as background"
@@ -62,10 +63,12 @@ class Survey:
 
     def split_of(self, path: Path) -> str:
         """The split that a label file or folder belongs to, by the nearest name that tells."""
-        names = [self.root.name, *path.relative_to(self.root).parts]
-        if self.path.is_file() or names[0].lower() in ("images", "labels", "annotations"):
-            names.insert(0, self.root.parent.name)
-        return next(filter(None, map(split_name, reversed(names))), "train")
+        outer = [self.root.name]
+        if self.path.is_file() or self.root.name.lower() in ("images", "labels", "annotations"):
+            outer.append(self.root.parent.name)
+        outer = [name for name in outer if not _TRIAL.search(name.lower())]
+        names = [*reversed(path.relative_to(self.root).parts), *outer]
+        return next(filter(None, map(split_name, names)), "train")
 
     @contextlib.contextmanager
     def attempt(self, place: object = None) -> Iterator[None]:
@@ -140,7 +143,7 @@ class Survey:
         least = (boxes[:, 2:] - boxes[:, :2]).min(axis=1)
         # A pixel's grace, for rounding and for tools that count from 0 where the format counts from 1.
         beyond = np.maximum(-1 - boxes[:, :2], boxes[:, 2:] - (sample.width + 1, sample.height + 1)).max(axis=1)
-        for row in np.flatnonzero((least <= 0) | (beyond > 0)):
+        for row in np.flatnonzero((least <= 0) | (beyond > 0)).tolist():
             place = f"{prefix}{places[row]}"
             if least[row] < 0:
                 self.errors.append(f"{place}: the box has a negative width or height")
@@ -175,7 +178,7 @@ def listing(folder: Path) -> list[str]:
 
 
 def key(name: str) -> str:
-    """A file name for comparing: macOS stores accents apart from their letters, and other systems do not."""
+    """A file or class name for comparing: macOS stores accents apart from their letters, and other systems do not."""
     return unicodedata.normalize("NFC", name)
 
 

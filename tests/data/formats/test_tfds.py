@@ -1,4 +1,7 @@
 import pickle
+import struct
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -60,6 +63,9 @@ def test_voc_by_the_official_builder_equals_voc_by_ours(make, monkeypatch):
     folder = make(files)
     unpacked = {"test": str(folder), "trainval": str(folder)}
     monkeypatch.setattr(tfds.download.DownloadManager, "download_and_extract", lambda *_: unpacked)
+    # That builder needs TensorFlow only to open files.
+    files = SimpleNamespace(io=SimpleNamespace(gfile=SimpleNamespace(GFile=open)))
+    monkeypatch.setattr("tensorflow_datasets.object_detection.voc.tf", files)
     builder = tfds.builder("voc/2007", file_format="array_record")
     builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
     split = data.load("tfds:voc/2007").val
@@ -89,6 +95,20 @@ def test_a_set_with_other_feature_names(make):
     )
     split = data.load("tfds:faces").train
     assert (split.classes, split[0].boxes.tolist(), split[0].kinds[0]) == (("faces",), [[25, 25, 50, 50]], Kind.CROWD)
+
+
+def test_tfrecord_files(make):
+    builder = builders.prepare("uavdt", make(FOLDERS["uavdt"]))
+    records = builder.as_data_source("test", deserialize_method=tfds.decode.DeserializeMethod.RAW_BYTES)
+    framed = b"".join(struct.pack(f"<Q4x{len(record)}s4x", len(record), record) for record in records)
+    info, shard = (Path(builder.data_dir, name) for name in ("dataset_info.json", "uavdt-test.tfrecord-00000-of-00001"))
+    info.write_text(info.read_text().replace("array_record", "tfrecord"))
+    shard.write_bytes(framed)
+    first, second = data.load("tfds:uavdt").test
+    assert (first.boxes.tolist(), second.image.shape) == ([[10, 20, 40, 30]], (50, 100, 3))
+    shard.write_bytes(framed[:-9])
+    with pytest.raises(UserError, match="00001: the file is truncated"):
+        data.load("tfds:uavdt")
 
 
 def test_an_unprepared_set_is_not_downloaded():

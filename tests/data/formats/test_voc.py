@@ -71,6 +71,15 @@ def test_roboflow_and_cvat_exports(make):
     assert (dataset.classes, dataset.train[0].labels.tolist()) == (("zebra", "ant"), [1])
 
 
+def test_subfolders_with_repeating_names(make):
+    files = {"ImageSets/Main/train.txt": "day/1\nday/2\n", "ImageSets/Main/val.txt": "night/1\n"}
+    for id in ("day/1", "day/2", "night/1"):
+        files |= {f"Annotations/{id}.xml": xml(named(id)), f"JPEGImages/{id}.jpg": None}
+    dataset = data.load(make(files))
+    (sample,) = dataset.val
+    assert (sample.source.parent.name, dataset.classes[sample.labels[0]], len(dataset.train)) == ("night", "night/1", 2)
+
+
 def test_stated_size_must_be_the_upright_one(make):
     stream, exif = io.BytesIO(), Image.Exif()
     exif[274] = 6

@@ -3,14 +3,16 @@
 import json
 import math
 import mmap
+import re
 from pathlib import Path
 from typing import Any
 
 from uavjax.data import listed, text
-from uavjax.data.survey import Survey
+from uavjax.data.survey import Survey, key, split_name
 from uavjax.errors import UserError
 from uavjax.types import Kind, Split
 
+_USUAL_NAME = re.compile(r"instances_.*|.*\.coco")
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_")
 
 
@@ -34,8 +36,10 @@ def read(survey: Survey, marks: list[Path]) -> list[Split]:
 
 
 def _looks_right(file: Path) -> bool:
+    if _USUAL_NAME.fullmatch(file.stem.lower()):  # Whatever it holds, so that a damaged split is not passed over.
+        return True
     if not file.stat().st_size:
-        return False
+        return split_name(file.stem) is not None
     with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
         return data.find(b'"images"') >= 0 and (data.find(b'"annotations"') >= 0 or data.find(b'"categories"') >= 0)
 
@@ -61,8 +65,8 @@ def _split(survey: Survey, file: Path, name: str) -> Split:
             id = _id(image, "id")
             if id in entries:
                 raise ValueError(f"the image id {id!r} is used twice")
-            size = text.number(image.get("height") or 0), text.number(image.get("width") or 0)
-            entries[id] = listed.Entry(str(_field(image, "file_name")), place, size, id, prefix=prefix)
+            entries[id] = listed.Entry(str(_field(image, "file_name")), place, (0, 0), id, prefix=prefix)
+            entries[id].size = text.number(image.get("height") or 0), text.number(image.get("width") or 0)
     for index, annotation in enumerate(document["annotations"]):
         place = annotation.get("id", f"number {index + 1}")
         try:
@@ -88,7 +92,9 @@ def _categories(document: dict[str, Any]) -> dict[int, str]:
     parents = [category.get("supercategory") for category in document["categories"]]
     names: dict[int, str] = {}
     for category in document["categories"]:
-        id, name = _category(category, "id"), str(_field(category, "name")).strip()
+        id, name = _category(category, "id"), key(str(category.get("name") or "").strip())
+        if not name:
+            raise ValueError(f"the category {id} has no name")
         is_parent = id == 0 and category.get("supercategory") == "none" and name in parents
         if is_parent and all(each.get("category_id") != 0 for each in document["annotations"]):
             continue

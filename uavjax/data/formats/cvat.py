@@ -6,7 +6,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from uavjax.data import listed, markup, text
-from uavjax.data.survey import Survey, split_name
+from uavjax.data.survey import Survey, key, split_name
 from uavjax.types import Kind, Split
 
 _MAX_FRAMES = 1_000_000
@@ -30,7 +30,7 @@ def _file(survey: Survey, file: Path) -> list[Split]:
     root = markup.parse(file)
     names = [markup.child(label, "name") for label in root.iterfind("meta/*/labels/label")]
     names = names or sorted({each.attrib["label"].strip() for each in root.iterfind(".//*[@label]")})
-    labels = {name: label for label, name in enumerate(dict.fromkeys(names))}
+    labels = {name: label for label, name in enumerate(dict.fromkeys(map(key, names)))}
     entries: dict[str, list[listed.Entry]] = {}
     for image in root.iterfind("image"):
         place = f"{file}:{image.get(markup.LINE)}"
@@ -79,7 +79,7 @@ def _add(survey: Survey, entry: listed.Entry, shape: Element, owner: Element, la
         survey.notes.append(f"{entry.prefix}{line}: a <{shape.tag}> is not a box or polygon; left out")
         return
     with survey.attempt(f"{entry.prefix}{line}"):
-        if (name := _attribute(owner, "label")) not in labels:
+        if (name := key(_attribute(owner, "label"))) not in labels:
             raise ValueError(f"unknown label {name!r}")
         difficult = markup.is_set(markup.child(shape, "attribute[@name='difficult']", "0"))
         entry.rows.append((*_corners(shape), labels[name], Kind.DIFFICULT if difficult else Kind.OBJECT, math.nan))

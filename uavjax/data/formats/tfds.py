@@ -1,5 +1,6 @@
-"""Detection sets that tensorflow-datasets has prepared as ArrayRecord or Parquet. Nothing is downloaded."""
+"""Detection sets that tensorflow-datasets has prepared. Nothing is downloaded."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,41 @@ class Record:
     name: str
 
     def __call__(self) -> images.Image:
-        return images.decode(self.records[self.index].features.feature[self.feature].bytes_list.value[0], self.name)
+        return images.decode(self.features()[self.feature].bytes_list.value[0], self.name)
+
+    def features(self) -> Any:
+        """The stored features, undecoded. TFDS's own way to get these needs TensorFlow."""
+        example = import_extra("tensorflow_datasets.proto", "tfds").tf_example_pb2.Example
+        try:
+            return example.FromString(self.records[self.index]).features.feature
+        except import_extra("google.protobuf.message", "tfds").DecodeError:
+            raise UserError(f"{self.name}: the record is damaged") from None
+
+
+class _TFRecords:
+    """Random access to TFRecord files, TFDS's default. A record is its length, a checksum, its bytes and another."""
+
+    def __init__(self, files: Iterable[Path]) -> None:
+        self.spans: list[tuple[Path, int, int]] = []
+        for file in files:
+            start, end = 0, file.stat().st_size
+            with file.open("rb") as stream:
+                while start < end:
+                    stream.seek(start)
+                    length = int.from_bytes(stream.read(8), "little")
+                    self.spans.append((file, start + 12, length))
+                    start += length + 16
+            if start != end:
+                raise UserError(f"{file}: the file is truncated or damaged")
+
+    def __len__(self) -> int:
+        return len(self.spans)
+
+    def __getitem__(self, index: int) -> bytes:
+        file, start, length = self.spans[index]
+        with file.open("rb") as stream:
+            stream.seek(start)
+            return stream.read(length)
 
 
 @dataclass(frozen=True)
@@ -50,11 +85,10 @@ def read(survey: Survey, name: str) -> list[Split]:
         is_folder = (Path(name).expanduser() / "dataset_info.json").is_file()
         find = tfds.core.read_only_builder.builder_from_files
         builder = tfds.builder_from_directory(Path(name).expanduser()) if is_folder else find(name)
-        sources = builder.as_data_source(deserialize_method=tfds.decode.DeserializeMethod.DESERIALIZE_NO_DECODE)
-    except (tfds.core.DatasetNotFoundError, NotImplementedError, ValueError):
+    except (tfds.core.DatasetNotFoundError, ValueError):
         raise UserError(
-            f"{PREFIX}{name} is not prepared as ArrayRecord under TFDS_DATA_DIR (by default ~/tensorflow_datasets); "
-            f"prepare it with tensorflow_datasets.data_source({name!r}), or uavjax.data.builders for VisDrone and UAVDT"
+            f"{PREFIX}{name} is not prepared under TFDS_DATA_DIR (by default ~/tensorflow_datasets); prepare it with "
+            f"tensorflow_datasets.data_source({name!r}), or with uavjax.data.builders for VisDrone and UAVDT"
         ) from None
     layout = _layout(tfds, builder)
     protocol = _PROTOCOLS.get(f"{builder.name}/{builder.info.config_name}") or _PROTOCOLS.get(builder.name, "coco")
@@ -64,7 +98,12 @@ def read(survey: Survey, name: str) -> list[Split]:
     elif builder.name in ("visdrone", "uavdt"):
         ids = tuple(range(1, len(layout.classes) + 1))
     splits = []
-    for split, records in sources.items():
+    for split, info in builder.info.splits.items():
+        records: Any
+        if builder.info.file_format in (None, tfds.core.FileFormat.TFRECORD):
+            records = _TFRecords(map(Path, info.filepaths))
+        else:
+            records = builder.as_data_source(split, deserialize_method=tfds.decode.DeserializeMethod.RAW_BYTES)
         samples = []
         for index in range(len(records)):
             place = f"{PREFIX}{name}, {split} example {index}"
@@ -104,7 +143,7 @@ def _layout(tfds: Any, builder: Any) -> _Layout:
 
 
 def _sample(record: Record, layout: _Layout) -> Sample:
-    features = record.records[record.index].features.feature
+    features = record.features()
     group = layout.box[: layout.box.rfind("/") + 1]
 
     def values(name: str | None) -> list[Any]:

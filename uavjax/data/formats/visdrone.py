@@ -1,10 +1,12 @@
 """VisDrone-DET: `images/NAME.jpg` beside `annotations/NAME.txt`, in a folder for each split."""
 
+import itertools
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from uavjax.data.survey import Survey, beside, key, listing, sequence_of
+from uavjax.data.survey import Survey, beside, key, listing, sequence_of, split_name
 from uavjax.types import Kind, Sample, Split
 
 CLASSES = ("pedestrian", "people", "bicycle", "car", "van", "truck", "tricycle", "awning-tricycle", "bus", "motor")
@@ -19,7 +21,7 @@ def marks(survey: Survey) -> list[Path]:
     folders = [folder for folder in survey.tree if folder.name.lower() == "annotations"]
     if survey.path.name.lower() == "images":
         folders.append(beside(survey.path, "annotations"))
-    return [file for folder in folders for file in _label_files(folder)[:1]]
+    return [file for folder in folders for file in itertools.islice(_label_files(folder), 1)]
 
 
 def read(survey: Survey, marks: list[Path]) -> list[Split]:
@@ -49,11 +51,16 @@ def read(survey: Survey, marks: list[Path]) -> list[Split]:
                 tuple(range(1, 11)),
             )
         )
+    labelled = {mark.parent.parent for mark in marks}
+    for folder in survey.tree:  # The official test-challenge split has no labels.
+        is_bare = folder.name.lower() == "images" and folder.parent not in labelled
+        if is_bare and split_name(folder.parent.name) in ("train", "val"):
+            survey.pair(dict.fromkeys(survey.pictures(folder)), [])
     return splits
 
 
-def _label_files(folder: Path) -> list[Path]:
-    return [folder / name for name in listing(folder) if name.lower().endswith(".txt")]
+def _label_files(folder: Path) -> Iterator[Path]:
+    return (folder / name for name in listing(folder) if name.lower().endswith(".txt"))
 
 
 def _sample(survey: Survey, picture: Path, label: Path | None) -> Sample:

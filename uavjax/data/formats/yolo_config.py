@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from uavjax.data import text
-from uavjax.data.survey import split_name
+from uavjax.data.survey import key, split_name
 from uavjax.errors import UserError
 
 SUFFIXES = (".yaml", ".yml", ".data")
@@ -32,6 +32,8 @@ class Config:
 
 
 def looks_right(file: Path) -> bool:
+    if file.name.lower() == "data.yaml":
+        return True
     with file.open("rb") as stream:
         return bool(re.search(rb"""\b(names|nc)["']?\s*[:=]""", stream.read(65536).replace(b"\0", b"")))
 
@@ -122,6 +124,9 @@ def _name_list(file: Path) -> list[str]:
 
 
 def _distinct(file: Path, names: list[str]) -> tuple[str, ...]:
+    names = list(map(key, names))
+    if not names or not all(names):
+        raise UserError(f"{file}: {'a class has no name' if names else 'the file names no classes'}")
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise UserError(f"{file}: two classes are named {repeated[0]!r}")
     return tuple(names)
