@@ -1,7 +1,7 @@
 """Whether Triton kernels can run, and how they are launched."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import jax
@@ -34,22 +34,26 @@ def needs_int64(*sizes: int) -> bool:
     return max(sizes) >= 2**30
 
 
+def compiler_options(warps: int) -> dict[str, Any]:
+    return {"num_warps": warps, "num_stages": 1, "enable_fp_fusion": True}
+
+
 def launch(
     kernel: Any,
     arguments: Sequence[Any],
     result: jax.ShapeDtypeStruct,
-    constants: Mapping[str, Any],
+    plan: Hashable,
     *,
     grid: tuple[int, ...],
     warps: int = 4,
     accumulates: bool = False,
 ) -> Array:
-    """Call `kernel(*arguments, result, **constants)`. A kernel that accumulates finds its result zeroed."""
+    """Call `kernel(*arguments, result, plan)`, compiled for that plan. One that accumulates finds its result zeroed."""
     import jax_triton
 
-    options = {"grid": grid, "num_warps": warps, "num_stages": 1, "compute_capability": compute_capability()}
+    options = {"grid": grid, "backend_options": compiler_options(warps), "compute_capability": compute_capability()}
     if not accumulates:
-        return jax_triton.triton_call(*arguments, kernel=kernel, out_type=result, **options, **constants)
+        return jax_triton.triton_call(*arguments, kernel=kernel, out_type=result, plan=plan, **options)
     total = jax.new_ref(jnp.zeros(result.shape, result.dtype))
-    jax_triton.triton_call(*arguments, total, kernel=kernel, out_type=(), **options, **constants)
+    jax_triton.triton_call(*arguments, total, kernel=kernel, out_type=(), plan=plan, **options)
     return jax.freeze(total)

@@ -74,8 +74,8 @@ class Deformable:
         table = self.table(value)
         weights, first = self.locate(value.shape, offset_mask)
         corners = zip(self.corner_steps(value.shape), weights, strict=True)
-        total = sum(take(table, first + step) * weight[..., None] for step, weight in corners)
-        return jnp.sum(total, axis=-2).reshape(*offset_mask.shape[:3], -1).astype(value.dtype)
+        total = jnp.sum(sum(take(table, first + step) * weight[..., None] for step, weight in corners), axis=0)
+        return total.reshape(*offset_mask.shape[:3], -1).astype(value.dtype)
 
     def table(self, value: Array) -> Float[Array, "rows group_width"]:
         """One row for each pixel and group of the maps, framed with zeros: one line before, two after."""
@@ -88,25 +88,28 @@ class Deformable:
         """Rows of the table from a tap's top-left corner to each of its four."""
         return [(down * (shape[2] + 3) + right) * self.groups for down in (0, 1) for right in (0, 1)]
 
+    def unpack(self, offset_mask: Array) -> tuple[Array, Array, Array]:
+        """dx, dy and the weights, each (taps, N, OH, OW * groups): the long axis is last, so loops over it vectorise."""
+        entries = offset_mask[..., : 3 * self.taps * self.groups].reshape(*offset_mask.shape[:2], -1, 3 * self.taps)
+        entries = jnp.moveaxis(entries, -1, 0).astype(jnp.promote_types(entries.dtype, jnp.float32))
+        offsets = entries[: 2 * self.taps].reshape(self.taps, 2, *entries.shape[1:])
+        return offsets[:, 0], offsets[:, 1], entries[2 * self.taps :]
+
     def locate(self, shape: tuple[int, ...], offset_mask: Array) -> tuple[list[Array], Array]:
-        """Each tap's four corner weights, and its top-left corner's row of the table; each (N, OH, OW, groups, taps)."""
-        (n, height, width, _), (_, rows, columns, _) = shape, offset_mask.shape
-        entries = offset_mask[..., : 3 * self.taps * self.groups].reshape(n, rows, columns, self.groups, -1)
-        entries = entries.astype(jnp.promote_types(entries.dtype, jnp.float32))
-        offsets = entries[..., : 2 * self.taps].reshape(n, rows, columns, self.groups, self.taps, 2)
-        grid = np.array(np.divmod(range(self.taps), self.kernel_size), np.float32) * self.dilation - self.padding
+        """Each tap's four corner weights, and its top-left corner's row of the table."""
+        _, height, width, _ = shape
+        dx, dy, weight = self.unpack(offset_mask)
+        tap, image, row, position = (index.astype(np.int32) for index in np.indices(dx.shape, sparse=True))
+        x, y = position // self.groups * self.stride, row * self.stride
         # Positions stay relative to the output pixel, so they are as precise on a large map as on a small one.
-        dx, dy = (self.offset_scale * (grid[axis] + offsets[..., axis]) for axis in (0, 1))
-        x = np.arange(columns, dtype=np.int32).reshape(-1, 1, 1) * self.stride
-        y = np.arange(rows, dtype=np.int32).reshape(-1, 1, 1, 1) * self.stride
+        dx = self.offset_scale * (dx + (tap // self.kernel_size * self.dilation - self.padding))
+        dy = self.offset_scale * (dy + (tap % self.kernel_size * self.dilation - self.padding))
         live = (dx > -1 - x) & (dx < width - x) & (dy > -1 - y) & (dy < height - y)
         # A skipped tap reads the four zeros in the frame's far corner.
-        dx, dy = jnp.where(live, dx, width - x), jnp.where(live, dy, height - y)
-        weight = jnp.where(live, entries[..., 2 * self.taps :], 0)
+        dx, dy, weight = jnp.where(live, dx, width - x), jnp.where(live, dy, height - y), jnp.where(live, weight, 0)
         left, top = jnp.floor(dx), jnp.floor(dy)
-        image = np.arange(n, dtype=np.int32).reshape(-1, 1, 1, 1, 1)
-        pixel = (image * (height + 3) + y + 1 + top.astype(jnp.int32)) * (width + 3) + x + 1 + left.astype(jnp.int32)
-        first = pixel * self.groups + np.arange(self.groups, dtype=np.int32)[:, None]
+        pixel = (top.astype(jnp.int32) + (image * (height + 3) + y + 1)) * (width + 3) + left.astype(jnp.int32) + x + 1
+        first = pixel * self.groups + position % self.groups
         return [weight * wy * wx for wy in (1 - (dy - top), dy - top) for wx in (1 - (dx - left), dx - left)], first
 
 

@@ -22,8 +22,6 @@ def backward(op: Depthwise, x: Array, kernel: Array, cotangent: Array) -> tuple[
         (k - 1 - padding(k), side + padding(k) - (outputs - 1) * op.stride - 1, op.stride - 1)
         for k, side, outputs in zip(kernel.shape[:2], x.shape[1:3], cotangent.shape[1:3], strict=True)
     ]
-    # Both gradients read the cotangent; the barrier has it computed once.
-    cotangent = lax.optimization_barrier(cotangent)
     dx = _correlate(_pad(cotangent, edges), kernel[::-1, ::-1], 1)
     return dx.astype(x.dtype), _kernel_gradient(x, cotangent, kernel.shape, op.stride).astype(kernel.dtype)
 
@@ -35,7 +33,7 @@ def _pad(x: Array, edges: list[tuple[int, int, int]]) -> Array:
 
 
 def _correlate(x: Array, kernel: Array, stride: int) -> Array:
-    # Without the barriers XLA fuses neighbouring layers in, and computes them again for every tap.
+    # The barriers stop XLA from rewriting each slice into the neighbouring layers, which doubles the time.
     x, kernel = lax.optimization_barrier((x, kernel[None].astype(x.dtype)))
     size = [(side - k) // stride + 1 for side, k in zip(x.shape[1:3], kernel.shape[1:3], strict=True)]
     return lax.optimization_barrier(_sum_of_shifts(x, kernel, size, stride=stride))

@@ -7,7 +7,6 @@ is lowered, so it follows the platform being compiled for, and only the chosen f
 import functools
 import importlib
 import logging
-import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -61,8 +60,8 @@ def apply(op: Operation, a: Array, b: Array, implementation: Implementation | No
         raise ValueError(f"implementation must be 'xla', 'triton' or None, not {implementation!r}")
     if not all(jnp.issubdtype(array.dtype, jnp.floating) for array in (a, b)):
         raise ValueError(f"expected floating-point arrays, got {a.dtype} and {b.dtype}")
-    if not math.prod(a.shape):
-        return jnp.zeros(op.result_shape(a.shape, b.shape), a.dtype)
+    if 0 in (shape := op.result_shape(a.shape, b.shape)):
+        return jnp.zeros_like(a, shape=shape)
     if _is_portable.value:
         return op.plain(a, b)
     return _traced_once(_Call(op, implementation), a, b)

@@ -1,0 +1,86 @@
+"""A stand-in for `jax_triton.triton_call` that runs the kernel in Triton's interpreter, checking every address."""
+
+import threading
+from unittest import mock
+
+import jax
+import numpy as np
+import triton
+import triton.language as tl
+from triton.runtime import interpreter
+
+_one_at_a_time = threading.Lock()
+
+
+class Buffer:
+    """The little of a torch tensor that the interpreter asks for."""
+
+    def __init__(self, array):
+        self.array = np.array(array, order="C")
+        self.dtype = self.array.dtype
+
+    def data_ptr(self):
+        return self.array.ctypes.data
+
+    def holds(self, addresses):
+        return self.data_ptr() <= addresses.min() and addresses.max() < self.data_ptr() + self.array.nbytes
+
+    def _itself(self, *args, **kwargs):
+        return self
+
+    untyped_storage = cpu = new_empty = set_ = copy_ = size = stride = storage_offset = _itself
+
+
+def _guard(method, pointers_at, mask_at, buffers):
+    original = getattr(interpreter.interpreter_builder, method)
+
+    def checked(*args):
+        pointers, mask = np.broadcast_arrays(args[pointers_at].data, args[mask_at].data)
+        if mask.any() and not any(buffer.holds(pointers[mask]) for buffer in buffers):
+            raise IndexError(f"{method} is out of bounds")
+        return original(*args)
+
+    return mock.patch.object(interpreter.interpreter_builder, method, checked)
+
+
+def _call_helper(helper, *args, **kwargs):
+    rewritten = interpreter.InterpretedFunction.rewritten_fn.get(helper.fn)
+    return (rewritten or interpreter.InterpretedFunction(helper.fn).rewrite())(*args, **kwargs)
+
+
+def run(kernel, grid, arguments, plan):
+    """Returns the last argument as the kernel leaves it."""
+    arguments = [argument if isinstance(argument, int) else Buffer(argument) for argument in arguments]
+    buffers = [argument for argument in arguments if isinstance(argument, Buffer)]
+    # TRITON_INTERPRET=1 would do this for the whole process, and the same process also compiles the kernels.
+    with (
+        _one_at_a_time,
+        np.errstate(all="ignore"),
+        mock.patch.object(triton.JITFunction, "__call__", _call_helper),
+        _guard("create_masked_load", 0, 1, buffers),
+        _guard("create_masked_store", 0, 2, buffers),
+        _guard("create_atomic_rmw", 1, 3, buffers),
+    ):
+        standard_library = interpreter._patch_lang(tl.sum.fn)
+        try:
+            interpreter.InterpretedFunction(kernel.fn)[grid](*arguments, plan=plan)
+        finally:
+            standard_library.restore()
+    return arguments[-1].array
+
+
+def triton_call(*arguments, kernel, out_type, grid, plan, backend_options, compute_capability):
+    """As in jax-triton, a result follows the arguments and starts as rubbish, and a Ref is changed in place."""
+    *inputs, last = arguments if out_type == () else (*arguments, np.full(out_type.shape, np.nan, out_type.dtype))
+
+    def callback(arrays):
+        filled = [
+            given if isinstance(given, int) else array for given, array in zip([*inputs, last], arrays, strict=True)
+        ]
+        return run(kernel, grid, filled, plan)
+
+    result = jax.pure_callback(callback, jax.ShapeDtypeStruct(last.shape, last.dtype), [*inputs, last[...]])
+    if out_type == ():
+        last[...] = result
+        return ()
+    return result
