@@ -53,6 +53,6 @@ def train(
     if batch_size and batch_size % jax.device_count():
         raise UserError(f"--batch-size {batch_size} does not divide over the {jax.device_count()} devices")
     data = with_validation(data if isinstance(data, Dataset) else load(os.fspath(data)))
-    weights = None if init is None else init.weights if isinstance(init, Detector) else checkpoint.read(init)
+    weights = None if init is None else init.weights if isinstance(init, Detector) else checkpoint.read(init, config)
     operation = training.Operation(cache, save_seconds, tensorboard, pictures)
     return training.fit(config, data, recipe, out, weights, operation)
