@@ -173,9 +173,9 @@ def _crop(sample: Sample, window: np.ndarray, source: images.ImageSource) -> Sam
 def _room(protocol: Protocol, split: Split, asked: int | None) -> int:
     """How many detections to make in an image: the cap, or plenty where the protocol has none for the whole image."""
     cap = protocols.detection_cap(protocol, split, asked)
-    if cap and protocol.cap_per != "image and class":
-        return min(cap, 100_000)
-    return min(max(cap or 0, 300, 3 * protocols.densest(split)), 100_000)
+    if cap is None or protocol.cap_per == "image and class":
+        cap = max(cap or 0, 300, min(3 * protocols.densest(split), 3000))
+    return min(cap, 100_000)
 
 
 def _exchange(own: Sequence[Detections], fault: str) -> list[list[Detections]]:

@@ -64,7 +64,7 @@ def precision_recall(scores: metrics.Scores, path: str | Path) -> None:
     axes = figure.add_subplot(xlabel="recall (%)", ylabel="precision (%)", xlim=(0, 100), ylim=(0, 101))
     legend = []
     if len(present) > 1:
-        (line,) = axes.plot(100 * RECALLS, scores.curves[present].mean(0), "k", linewidth=3, zorder=3)
+        (line,) = axes.plot(100 * RECALLS, np.average(scores.curves, 0, scores.weights), "k", linewidth=3, zorder=3)
         legend.append((line, f"all: {scores.overall.get(name, scores['AP']):.1f}"))
     for index, label in enumerate(named):
         (line,) = axes.plot(100 * RECALLS, scores.curves[label], "-" if index < 10 else "--", c=_COLOURS(index % 10))

@@ -81,7 +81,7 @@ def test_coco_json_is_valid_when_empty_or_oddly_named(tmp_path):
 
 def test_coco_results_may_name_images_by_stem(tmp_path):
     split = replace(SPLIT, samples=[sample("x", [], number=1), sample("00042", [], number=2)])
-    rows = [{"image_id": id, "category_id": 3, "bbox": BOX, "score": 1} for id in (42, "x", 42)]
+    rows = [{"image_id": id, "category_id": 3, "bbox": BOX, "score": 1} for id in (42, "x", 42.0)]
     (tmp_path / "predictions.json").write_text(json.dumps(rows))
     assert [len(each) for each in results.read(tmp_path / "predictions.json", split)] == [1, 2]
 

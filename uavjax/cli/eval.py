@@ -33,6 +33,10 @@ def run(
     seed: int = 0,
     out: Path | None = None,
     json: bool = False,
+    coordinator: str | None = None,
+    processes: int | None = None,
+    process_id: int | None = None,
+    detect_cluster: bool = False,
 ) -> None:
     """Score weights, or result files, on a data set. Scores are in percent.
 
@@ -60,16 +64,31 @@ def run(
         seed: The seed that training had, where it set a val split aside.
         out: A folder for scores.json, precision-recall curves, a confusion matrix and predictions beside the truth.
         json: Print one JSON object.
+        coordinator: HOST:PORT of process 0, to share the images among several hosts. That process gives the scores.
+        processes: How many there are, with --coordinator.
+        process_id: Which of them this is, from 0.
+        detect_cluster: Take those three from Slurm or a TPU pod.
     """
     from uavjax import metrics
     from uavjax.data import load
 
     if (weights is None) == (results is None):
         raise UserError("give either --weights or --results")
-    options = {"image-size": image_size, "tile": tile, "overlap": overlap, "confidence": confidence, "iou": iou}
-    options |= {"batch-size": batch_size, "per-crop": per_crop or None}
-    given = [name for name, value in options.items() if value is not None] + ["match"] * (match != "name")
-    if results and given:
+    for_predicting = {
+        "image-size": image_size,
+        "tile": tile,
+        "overlap": overlap,
+        "per-crop": per_crop or None,
+        "confidence": confidence,
+        "iou": iou,
+        "batch-size": batch_size,
+        "match": None if match == "name" else match,
+        "coordinator": coordinator,
+        "processes": processes,
+        "process-id": process_id,
+        "detect-cluster": detect_cluster or None,
+    }
+    if results and (given := [name for name, value in for_predicting.items() if value is not None]):
         raise UserError(f"--{given[0]} is for predicting, and does nothing with --results")
     for folder in filter(None, (Path(data), images)):
         if out and out.resolve().is_relative_to(folder.resolve()):
@@ -82,8 +101,11 @@ def run(
     if results:
         detections = metrics.results.read(results, chosen)
     else:
-        from uavjax import evaluation, inference
+        import jax
 
+        from uavjax import evaluation, inference, sharding
+
+        sharding.join_cluster(coordinator, processes, process_id, detect_cluster)
         detector = inference.load(str(weights))
         if per_crop:
             chosen, tile, overlap = evaluation.crops_for(detector, chosen, tile, overlap), 0, None
@@ -100,6 +122,8 @@ def run(
             batch_size=batch_size,
             match=match,
         )
+        if jax.process_index():
+            return
     scores = metrics.score(chosen, detections, protocol, max_detections, pycocotools=pycocotools)
     print(dumps(scores.to_dict()) if json else scores)
     if out:

@@ -16,7 +16,8 @@ _UAVDT_WITHOUT_REGIONS = ("M0209", "M0801")
 
 def written_sizes(boxes: np.ndarray) -> np.ndarray:
     """Width and height as a file gave them: (x + w) - x is off by a bit, which matters to a width of 20.5 or 32."""
-    return np.round(geometry.sizes(boxes), 9)
+    sizes = geometry.sizes(boxes)
+    return sizes.round(9, out=sizes)
 
 
 def half_covered(sample: Sample, detected: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

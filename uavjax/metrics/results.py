@@ -51,8 +51,8 @@ def read(path: str | Path, split: Split) -> list[Detections]:
 def _per_image(folder: Path, files: dict[str, Path], split: Split) -> list[Detections]:
     own = [files.get(key(sample.id)) for sample in split]
     first = next((lines[0][1] for file in own if file and (lines := text.read_lines(file))), "")
-    fields = len(first.replace(",", " ").split())
-    is_yolo = "," not in first and fields < 8
+    fields = len(first.split())
+    is_yolo = "," not in first and fields in (0, 5, 6, 7)
     if is_yolo and fields == 5:
         raise UserError(f"{folder}: the rows have no confidence; YOLO results are 'class cx cy w h confidence'")
     # YOLO writes no file for an image without detections. VisDrone's toolkit needs every one.
@@ -63,7 +63,10 @@ def _per_image(folder: Path, files: dict[str, Path], split: Split) -> list[Detec
         console.say(f"{message}; taken as having no detections")
     if spare := len(files) - len(split) + len(missing):
         console.say(f"{folder}: left out {spare} text files that belong to no image of the '{split.name}' split")
-    return [(_yolo if is_yolo else _visdrone)(file, sample, split) for file, sample in zip(own, split, strict=True)]
+    found = [(_yolo if is_yolo else _visdrone)(file, sample, split) for file, sample in zip(own, split, strict=True)]
+    if unscored := sum(np.count_nonzero(each.labels < 0) for each in found):
+        console.say(f"{folder}: {unscored} detections are of category 0 or 11; VisDrone scores 1 (pedestrian) to 10")
+    return found
 
 
 def _visdrone(file: Path | None, sample: Sample, split: Split) -> Detections:
@@ -117,7 +120,8 @@ def _coco(file: Path, split: Split) -> list[Detections]:
         raise UserError(f"{place(row)}: needs an image_id, and numbers for category_id, score and the four of bbox")
     boxes = _corners(rows[:, 2:], place)
     labels = _labels(rows[:, 0], category_numbers("coco", split.category_ids, len(split.classes)), place)
-    owners = _owners([str(result["image_id"]) for result in results], split, place)
+    ids = (result["image_id"] for result in results)
+    owners = _owners([f"{id:.17g}" if isinstance(id, float) else str(id) for id in ids], split, place)
     return [
         Detections(boxes[own], rows[own, 1], labels[own], split.classes, sample.source)
         for sample, own in zip(split, _rows_of(owners, range(len(split))), strict=True)

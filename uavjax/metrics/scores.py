@@ -23,6 +23,8 @@ class Scores:
     classes: tuple[str, ...]
     boxes: Int[np.ndarray, " classes"]
     """How many there were to find."""
+    weights: Float[np.ndarray, " classes"]
+    """How much each class counts in the overall figures."""
     overall: Mapping[str, float]
     by_class: Mapping[str, Float[np.ndarray, " classes"]]
     curves: Float[np.ndarray, "classes 101"]

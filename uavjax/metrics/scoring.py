@@ -46,10 +46,10 @@ def score(
         figures, curves = reference.figures(truth, found, rules, len(classes), _recall_caps(rules, cap))
     else:
         figures, curves = _figures(whole, cap), whole.curves(rules.thresholds[0]).sampled()
-    weights = np.ones(len(classes))
+    weights = (whole.targets > 0).astype(float)
     if rules.weigh_by_images:
         present = np.unique((truth.images * len(classes) + truth.labels)[whole.counted])
-        weights = np.bincount(present % len(classes), minlength=len(classes))
+        weights = np.bincount(present % len(classes), minlength=len(classes)).astype(float)
     return Scores(
         protocol=rules.name,
         split=split.name,
@@ -58,6 +58,7 @@ def score(
         images=len(split),
         classes=classes,
         boxes=whole.targets,
+        weights=weights,
         overall={name: _percent(_mean(values, weights)).item() for name, values in figures.items()},
         by_class={name: _percent(values) for name, values in figures.items()},
         curves=_percent(curves),

@@ -94,17 +94,25 @@ def _found(
 
     by_score = _falling(scores)
     by_score = by_score[~hidden[by_score]]
-    queue = np.flatnonzero(~hidden) if protocol.cap_per == "image, in file order" else by_score
-    groups = images * (classes + 1) + labels + 1 if protocol.cap_per == "image and class" else images
-    queue = queue[stable_order(groups[queue])]
-    counts = np.diff(np.r_[run_starts(groups[queue]), len(queue)])
-    ranks = np.zeros(len(scores), np.intp)
-    ranks[queue] = np.arange(len(queue)) - np.repeat(np.cumsum(counts) - counts, counts)
-
+    ranks = _ranks(
+        images * (classes + 1) + labels + 1 if protocol.cap_per == "image and class" else images,
+        np.flatnonzero(~hidden) if protocol.cap_per == "image, in file order" else by_score,
+    )
     kept = ~hidden & (labels >= 0) & (ranks < (cap or np.inf))
-    rows, by_score = np.flatnonzero(kept), by_score[kept[by_score]]
-    order = (np.cumsum(kept) - 1)[by_score[stable_order(labels[by_score])]]
-    return Found(images[rows], labels[rows], boxes.take(rows, 0), areas[rows], scores[rows], ranks[rows], order)
+    if not kept.all():
+        by_score = (np.cumsum(kept) - 1)[by_score[kept[by_score]]]
+        boxes = boxes.compress(kept, 0)
+        images, labels, areas, scores, ranks = (column[kept] for column in (images, labels, areas, scores, ranks))
+    return Found(images, labels, boxes, areas, scores, ranks, by_score[stable_order(labels[by_score])])
+
+
+def _ranks(groups: np.ndarray, queue: np.ndarray) -> np.ndarray:
+    """For each row in the queue, how many of its group are ahead of it."""
+    queue = queue[stable_order(groups[queue])]
+    starts = run_starts(groups[queue])
+    ranks = np.zeros(len(groups), np.int32)
+    ranks[queue] = np.arange(len(queue)) - np.repeat(starts, np.diff(starts, append=len(queue)))
+    return ranks
 
 
 def run_starts(values: np.ndarray) -> np.ndarray:
