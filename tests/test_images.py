@@ -111,6 +111,18 @@ def test_deep_files_are_scaled(tmp_path, pixels, suffix, dtype, white, channels)
     assert close(images.read(path), pixels if len(channels) > 1 else pixels[..., [0, 0, 0]], 0)
 
 
+@pytest.mark.filterwarnings("ignore:Dataset has no geotransform")
+@pytest.mark.parametrize("interleave", ["pixel", "band"])
+@pytest.mark.parametrize(("dtype", "scale"), [("uint8", 1), ("uint16", 257)])
+@pytest.mark.parametrize(("bands", "photometric"), [(3, "rgb"), (3, "minisblack"), (4, "rgb"), (4, None)])
+def test_tiffs_as_gis_tools_write_them(tmp_path, pixels, interleave, dtype, scale, bands, photometric):
+    rasterio = pytest.importorskip("rasterio")
+    options = {"interleave": interleave} | ({"photometric": photometric} if photometric else {})
+    with rasterio.open(tmp_path / "a.tif", "w", "GTiff", 40, 24, bands, dtype=dtype, **options) as raster:
+        raster.write(np.moveaxis(pixels, 2, 0)[[0, 1, 2, 0][:bands]].astype(dtype) * scale)
+    assert close(images.read(tmp_path / "a.tif"), pixels, 0)
+
+
 def test_values_are_never_clipped_or_crushed(pixels):
     twelve_bits = pixels.astype(np.uint16) * 16
     for array in (

@@ -1,5 +1,6 @@
 """Image files and arrays to upright, 8-bit RGB. EXIF rotation is applied to pixels and sizes alike."""
 
+import contextlib
 import io
 import os
 import struct
@@ -11,8 +12,9 @@ import cv2
 import numpy as np
 from jaxtyping import UInt8
 from PIL import BmpImagePlugin, ImageFile, JpegImagePlugin, PngImagePlugin, TiffImagePlugin, WebPImagePlugin
+from PIL.Image import DecompressionBombError
 
-from uavjax.errors import UserError
+from uavjax.errors import UserError, import_extra
 
 Image = UInt8[np.ndarray, "height width 3"]
 ImageSource = Path | np.ndarray | Callable[[], np.ndarray]
@@ -29,7 +31,18 @@ _PLUGINS: dict[bytes, Callable[[BinaryIO], ImageFile.ImageFile]] = {
     b"RI": WebPImagePlugin.WebPImageFile,
 }
 _TIFF = (b"II", b"MM")
-_WIDTH, _HEIGHT, _ORIENTATION = 256, 257, 274
+_WIDTH, _HEIGHT, _BITS, _PHOTOMETRIC, _ORIENTATION, _BANDS, _PLANAR, _EXTRA_BANDS = (
+    256,
+    257,
+    258,
+    262,
+    274,
+    277,
+    284,
+    338,
+)
+_DAMAGE = OSError, SyntaxError, ValueError, KeyError, TypeError, OverflowError, struct.error  # As Pillow reports it.
+_UNREADABLE = "the image is truncated or damaged, or has a layout that cannot be decoded"
 _FLIPS = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}  # EXIF orientation to cv2.flip's code, after any transposing.
 _LITTER = ("__MACOSX", "@eaDir", "lost+found", "$RECYCLE.BIN", "System Volume Information")
 
@@ -143,17 +156,47 @@ def _decode(file: BinaryIO, name: Path | str) -> np.ndarray:
     _check_size(height, width, name)
     file.seek(0)
     data = file.read()
-    # From memory, OpenCV fails on a truncated JPEG; from a path it would paint the rest grey.
-    flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
-    is_tiff = data.startswith(_TIFF)
+    if not data.startswith(_TIFF):
+        # From memory, OpenCV fails on a truncated JPEG; from a path it would paint the rest grey.
+        pixels = _opencv(data, cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION, name)
+        return _upright(pixels, orientation)
+    # OpenCV multiplies a TIFF's colours by its alpha, and scrambles bands that are stored as GIS tools store them.
+    tags = _tags(io.BytesIO(data))
+    is_deep, has_alpha = not {16, 32, 64}.isdisjoint(tags.get(_BITS, ())), tags.get(_EXTRA_BANDS) == (2,)
+    is_grey, is_planar = tags.get(_PHOTOMETRIC) in (0, 1), tags.get(_PLANAR) == 2
+    if tags.get(_BANDS, 1) not in (1, 2) and (is_grey or (is_deep and is_planar)):
+        return _upright(_rasterio(data, name), orientation)
+    if has_alpha and not is_deep and not is_grey:
+        return _pillow(data, name)
+    pixels = _opencv(data, cv2.IMREAD_UNCHANGED, name)  # Like Pillow, it turns a TIFF upright by itself.
+    return pixels[..., 2::-1] if pixels.ndim == 3 and pixels.shape[2] > 2 else pixels
+
+
+def _opencv(data: bytes, flags: int, name: Path | str) -> np.ndarray:
+    with contextlib.suppress(cv2.error):
+        if (pixels := cv2.imdecode(np.frombuffer(data, np.uint8), flags)) is not None:
+            return pixels
+    raise UserError(f"{name}: {_UNREADABLE}")
+
+
+def _pillow(data: bytes, name: Path | str) -> np.ndarray:
     try:
-        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED if is_tiff else flags)
-    except cv2.error:
-        pixels = None
-    if pixels is None:
-        raise UserError(f"{name}: the image is truncated or damaged, or has a layout that OpenCV cannot decode")
-    if is_tiff:  # OpenCV turns these upright whatever the flags, and converts no channels of the deeper ones.
-        return pixels[..., 2::-1] if pixels.ndim == 3 and pixels.shape[2] > 2 else pixels
+        return np.array(TiffImagePlugin.TiffImageFile(io.BytesIO(data)).convert("RGB"))
+    except (*_DAMAGE, DecompressionBombError) as error:
+        raise UserError(f"{name}: {_UNREADABLE} ({error})") from None
+
+
+def _rasterio(data: bytes, name: Path | str) -> np.ndarray:
+    try:
+        with import_extra("rasterio", "geo").MemoryFile(data) as memory, memory.open(driver="GTiff") as raster:
+            return np.dstack(raster.read())
+    except UserError as error:
+        raise UserError(f"{name} is a TIFF of separate bands; {error}") from None
+    except OSError:
+        raise UserError(f"{name}: {_UNREADABLE}") from None
+
+
+def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
     if orientation > 4:
         pixels = cv2.transpose(pixels)
     return cv2.flip(pixels, _FLIPS[orientation]) if orientation in _FLIPS else pixels
@@ -174,7 +217,7 @@ def _header(file: BinaryIO, name: Path | str) -> tuple[int, int, int]:
             (width, height), orientation = picture.size, _orientation(picture.info.get("exif"))
         if min(width, height) < 1:
             raise ValueError
-    except (OSError, SyntaxError, ValueError, KeyError, TypeError, OverflowError, struct.error):
+    except _DAMAGE:
         raise UserError(f"{name}: the image's header is truncated or damaged") from None
     turn = orientation if isinstance(orientation, int) and orientation in range(1, 9) else 1
     return (width, height, turn) if turn > 4 else (height, width, turn)

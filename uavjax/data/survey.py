@@ -4,7 +4,7 @@ import contextlib
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -85,8 +85,8 @@ class Survey:
         path: Path | None,
         columns: int,
         choices: dict[int, tuple[str, range]],
-        shorten: Callable[[list[float]], list[float]] | None = None,
-    ) -> tuple[np.ndarray, list[int]]:
+        shorten: text.Shorten | None = None,
+    ) -> tuple[np.ndarray, Sequence[int]]:
         """A label file's good rows and their lines. `choices` gives some columns a name and their allowed values."""
         if path is None:
             return np.empty((0, columns)), []
@@ -140,10 +140,11 @@ class Survey:
         boxes = sample.boxes
         if not len(boxes):
             return sample
-        least = (boxes[:, 2:] - boxes[:, :2]).min(axis=1)
+        left, top, right, bottom = boxes.T
+        least = np.minimum(right - left, bottom - top)
         # A pixel's grace, for rounding and for tools that count from 0 where the format counts from 1.
-        beyond = np.maximum(-1 - boxes[:, :2], boxes[:, 2:] - (sample.width + 1, sample.height + 1)).max(axis=1)
-        for row in np.flatnonzero((least <= 0) | (beyond > 0)).tolist():
+        outside = (np.minimum(left, top) < -1) | (right > sample.width + 1) | (bottom > sample.height + 1)
+        for row in ((least <= 0) | outside).nonzero()[0].tolist():
             place = f"{prefix}{places[row]}"
             if least[row] < 0:
                 self.errors.append(f"{place}: the box has a negative width or height")

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,9 @@ from uavjax.errors import UserError
 MAX_BYTES = 2**31
 """The largest label, result or configuration file."""
 
+Shorten = Callable[[list[float], int], list[float]]
+"""Turns a longer row into one of so many numbers, or returns it unchanged to refuse it."""
+
 _LARGEST = 1e15  # Far above any coordinate or id, and small enough that sums and areas stay finite.
 
 
@@ -23,37 +26,39 @@ def read_rows(path: Path | str, columns: int, *, more: bool = False) -> Float[np
     Each row has exactly `columns` numbers or, with `more`, at least so many, and the rest are dropped.
     The first bad row raises a `UserError` with its file and line.
     """
-    rows, _, errors = parse_rows(path, columns, (lambda row: row[:columns]) if more else None)
+    rows, _, errors = parse_rows(path, columns, drop_rest if more else None)
     if errors:
         raise UserError(errors[0])
     return rows
 
 
 def parse_rows(
-    path: Path | str, columns: int, shorten: Callable[[list[float]], list[float]] | None = None
-) -> tuple[Float[np.ndarray, "rows columns"], list[int], list[str]]:
-    """The good rows, the line number of each, and a message for every bad one.
-
-    `shorten` turns a longer row into one of `columns` numbers, or returns it unchanged to refuse it.
-    """
+    path: Path | str, columns: int, shorten: Shorten | None = None
+) -> tuple[Float[np.ndarray, "rows columns"], Sequence[int], list[str]]:
+    """The good rows, the line number of each, and a message for every bad one."""
     try:
-        lines = [line.rstrip(", \t").lstrip() for line in read_text(path).split("\n")]
+        lines = read_text(path).rstrip().split("\n")
     except UserError as error:
         return np.empty((0, columns)), [], [str(error)]
-    numbers = [number for number, line in enumerate(lines, 1) if line]
-    if numbers:
-        with contextlib.suppress(ValueError):  # NumPy reads a clean file at once; the loop below finds the faults.
-            table = np.loadtxt(lines, delimiter=_separator(lines[numbers[0] - 1]), comments=None, ndmin=2)
-            if table.shape == (len(numbers), columns) and np.abs(table).max() < _LARGEST:
-                return table, numbers, []
+    if lines[0].strip():
+        with contextlib.suppress(ValueError):  # NumPy reads a tidy file at once, and the loop below any other.
+            table = np.loadtxt(lines, delimiter=_separator(lines[0]), comments=None, ndmin=2)
+            kept = table[:, :columns] if shorten is drop_rest else table
+            if kept.shape == (len(lines), columns) and np.abs(table).max() < _LARGEST:
+                return kept, range(1, len(lines) + 1), []
     rows, good, errors = [], [], []
-    for number in numbers:
-        try:
-            rows.append(_row(lines[number - 1], columns, shorten))
-            good.append(number)
-        except ValueError as error:
-            errors.append(f"{path}:{number}: {error}")
+    for number, line in enumerate(lines, 1):
+        if line := line.strip().rstrip(", \t"):
+            try:
+                rows.append(_row(line, columns, shorten))
+                good.append(number)
+            except ValueError as error:
+                errors.append(f"{path}:{number}: {error}")
     return np.array(rows, np.float64).reshape(-1, columns), good, errors
+
+
+def drop_rest(row: list[float], columns: int) -> list[float]:
+    return row[:columns]
 
 
 def read_lines(path: Path) -> list[tuple[int, str]]:
@@ -64,10 +69,10 @@ def read_lines(path: Path) -> list[tuple[int, str]]:
 def read_text(path: Path | str) -> str:
     """A UTF-8 file's text, with every line ending as "\\n"."""
     try:
-        if os.path.getsize(path) > MAX_BYTES:
-            raise UserError(f"{path}: the file is over the limit of {MAX_BYTES >> 30} GiB")
-        with open(path, encoding="utf-8-sig") as file:
-            return file.read()
+        with open(path, "rb", buffering=0) as file:
+            if os.fstat(file.fileno()).st_size > MAX_BYTES:
+                raise UserError(f"{path}: the file is over the limit of {MAX_BYTES >> 30} GiB")
+            return file.read().decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -89,13 +94,13 @@ def _separator(line: str) -> str | None:
     return "," if "," in line else None
 
 
-def _row(line: str, columns: int, shorten: Callable[[list[float]], list[float]] | None) -> list[float]:
+def _row(line: str, columns: int, shorten: Shorten | None) -> list[float]:
     try:
         row = [number(field) for field in line.split(_separator(line))]
     except ValueError as error:
         raise ValueError(f"{error}; expected {columns} with decimal points, between commas or spaces") from None
     if shorten and len(row) > columns:
-        row = shorten(row)
+        row = shorten(row, columns)
     if len(row) != columns:
         raise ValueError(f"expected {columns} numbers, found {len(row)}")
     return row

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from uavjax import boxes, images
+from uavjax.data import text
 from uavjax.data.survey import Survey
 from uavjax.types import Kind, Sample, Split
 
@@ -63,7 +64,7 @@ def _sequence(survey: Survey, file: Path, sequence: str, frames: dict[int, Path]
     ignore = file.with_name(file.name[: -len(_WHOLE)] + "_gt_ignore.txt")
     if not ignore.exists():
         survey.notes.append(f"{ignore}: missing; {sequence} is read without ignored regions")
-    regions, region_lines = survey.rows(ignore if ignore.exists() else None, 6, {0: _FRAME}, lambda row: row[:6])
+    regions, region_lines = survey.rows(ignore if ignore.exists() else None, 6, {0: _FRAME}, text.drop_rest)
     places = [f"{file.name}:{line}" for line in lines] + [f"{ignore.name}:{line}" for line in region_lines]
     rows = np.concatenate([objects[:, :6], regions])
     corners = boxes.from_xywh(rows[:, 2:6])

@@ -184,13 +184,14 @@ def _labels(folder: Path) -> dict[str, Path]:
 
 def _sample(survey: Survey, picture: Path, label: Path | None, config: yolo_config.Config | None) -> Sample:
     count = len(config.classes) if config and config.classes else yolo_config.MAX_CLASSES
-    shorten = (lambda row: row[:5]) if config and config.has_keypoints else _around
+    shorten = text.drop_rest if config and config.has_keypoints else _around
     rows, lines = survey.rows(label, 5, {0: ("class", range(count))}, shorten)
     fractions = rows @ _CORNERS
-    if len(rows) and (wild := np.abs(rows[:, 1:]).max(axis=1) > 2).any():
+    if np.abs(rows[:, 1:]).max(initial=0) > 2:
+        wild = np.abs(rows[:, 1:]).max(axis=1) > 2
         reason = "the values must be fractions of the image's width and height, not pixels"
-        survey.errors += [f"{label}:{lines[row]}: {reason}" for row in np.flatnonzero(wild)]
-        rows, fractions, lines = rows[~wild], fractions[~wild], [lines[row] for row in np.flatnonzero(~wild)]
+        survey.errors += [f"{label}:{lines[row]}: {reason}" for row in np.flatnonzero(wild).tolist()]
+        rows, fractions, lines = rows[~wild], fractions[~wild], np.array(lines)[~wild].tolist()
     height, width = survey.measure(picture)
     boxes, stem = fractions * (width, height, width, height), picture.stem
     labels, kinds = rows[:, 0].astype(np.int32), np.zeros(len(rows), np.int8)
@@ -198,9 +199,9 @@ def _sample(survey: Survey, picture: Path, label: Path | None, config: yolo_conf
     return survey.check(sample, f"{label}:", lines)
 
 
-def _around(row: list[float]) -> list[float]:
+def _around(row: list[float], columns: int) -> list[float]:
     """The row of the box around a polygon or a rotated box."""
-    if len(row) < 7 or len(row) % 2 == 0:
+    if len(row) < columns + 2 or len(row) % 2 == 0:
         return row
     left, top, right, bottom = min(row[1::2]), min(row[2::2]), max(row[1::2]), max(row[2::2])
     return [row[0], (left + right) / 2, (top + bottom) / 2, right - left, bottom - top]

@@ -62,6 +62,8 @@ def resolve(written: str, bases: list[Path]) -> Path | None:
     parts are dropped until it is found. A part that names a split is kept, or one split could be read as another.
     """
     parts = PurePosixPath(written.strip().replace("\\", "/")).parts
+    if parts == ("/",):
+        return None
     kept = max((index for index, part in enumerate(parts) if split_name(part)), default=len(parts) - 1)
     for start in range(max(kept, 0) + 1):
         for base in bases:
