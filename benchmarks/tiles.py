@@ -5,6 +5,7 @@
 It needs sahi and ultralytics.
 """
 
+import logging
 import os
 import sys
 import time
@@ -55,6 +56,7 @@ def main(images: int = 4, tile: int = 640, confidence: float = 0.01) -> None:
     from sahi import AutoDetectionModel
     from sahi.predict import get_sliced_prediction
 
+    logging.getLogger("sahi").setLevel(logging.ERROR)
     weights = timing.shared() / "data/weights/yolov10s-coco.pt"
     val = uj.data.load(timing.shared() / "data/visdrone").val
     split = with_coco_classes(val[:: max(len(val) // images, 1)][:images])

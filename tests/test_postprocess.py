@@ -39,11 +39,11 @@ def check(scores, boxes, confidence, iou, limit, multi_label):
     found = select(scores, boxes, confidence=confidence, iou=iou, limit=limit, multi_label=multi_label)
     locations, labels = naive(scores, boxes, confidence, iou, limit, multi_label)
     found = jax.device_get(found)
-    assert found.count == len(labels)
-    np.testing.assert_array_equal(found.boxes[: found.count], boxes[locations])
-    np.testing.assert_array_equal(found.labels[: found.count], labels)
-    np.testing.assert_array_equal(found.scores[: found.count], scores[locations, labels])
-    return int(found.count)
+    assert found.total == len(labels)
+    np.testing.assert_array_equal(found.boxes[: found.total], boxes[locations])
+    np.testing.assert_array_equal(found.labels[: found.total], labels)
+    np.testing.assert_array_equal(found.scores[: found.total], scores[locations, labels])
+    return int(found.total)
 
 
 @pytest.mark.parametrize("multi_label", [False, True])
@@ -75,11 +75,21 @@ def test_scores_that_are_not_numbers_are_never_kept():
     assert check(scores, boxes, 0.25, 0.5, 1000, False) > 0
 
 
+def test_it_traces_under_shard_map_with_its_checks_on():
+    options = {"confidence": 0.001, "iou": 0.5, "limit": 400, "multi_label": True}
+    mesh, spec = (
+        jax.sharding.AbstractMesh((2,), ("batch",), (jax.sharding.AxisType.Auto,)),
+        jax.sharding.PartitionSpec("batch"),
+    )
+    mapped = jax.shard_map(jax.vmap(functools.partial(select, **options)), mesh=mesh, in_specs=spec, out_specs=spec)
+    assert jax.eval_shape(mapped, *(np.stack([each] * 2) for each in crowd(0, 20))).total.shape == (2,)
+
+
 def test_images_of_a_batch_may_need_different_numbers_of_rounds():
     images = [crowd(0, 20), crowd(1, 1000)]
     options = {"confidence": 0.001, "iou": 0.5, "limit": 400, "multi_label": True}
     together = jax.jit(jax.vmap(functools.partial(select, **options)))(*map(np.stack, zip(*images, strict=True)))
     for row, image in enumerate(images):
         alone = select(*image, **options)
-        assert together.count[row] == alone.count
-        np.testing.assert_array_equal(together.boxes[row, : alone.count], alone.boxes[: alone.count])
+        assert together.total[row] == alone.total
+        np.testing.assert_array_equal(together.boxes[row, : alone.total], alone.boxes[: alone.total])

@@ -9,17 +9,17 @@ from jaxtyping import Array, Bool, Float, Int
 
 from uavjax import boxes as geometry
 
-ROUND = 512
+ROUND = 256
 """How many candidates are settled at a time. It changes the speed, never the result."""
 
 
 class Selected(NamedTuple):
-    """Detections by falling score. Only the first `count` rows mean anything."""
+    """Detections by falling score. Only the first `total` rows mean anything."""
 
     boxes: Float[Array, "*batch capacity 4"]
     scores: Float[Array, "*batch capacity"]
     labels: Int[Array, "*batch capacity"]
-    count: Int[Array, " *batch"]
+    total: Int[Array, " *batch"]
 
 
 def select(
@@ -57,12 +57,12 @@ def select(
         found = boxes[where]
         beaten = overlaps(found, labels, kept.boxes, kept.labels).any(1)
         keep = _greedy((best >= 0) & ~beaten, jnp.tril(overlaps(found, labels, found, labels), -1))
-        rows = jnp.where(keep, kept.count + jnp.cumsum(keep) - 1, capacity)
+        rows = jnp.where(keep, kept.total + jnp.cumsum(keep) - 1, capacity)
         kept = Selected(
             kept.boxes.at[rows].set(found, mode="drop"),
             kept.scores.at[rows].set(best, mode="drop"),
             kept.labels.at[rows].set(labels, mode="drop"),
-            jnp.minimum(kept.count + keep.sum(dtype=kept.count.dtype), limit),
+            jnp.minimum(kept.total + keep.sum(dtype=kept.total.dtype), limit),
         )
         return kept, best[-1], (where[-1] * classes + labels[-1]).astype(last_position.dtype)
 
@@ -75,7 +75,7 @@ def select(
         none + 1,
     )
     start = empty, jnp.full_like(scores, jnp.inf, shape=()), none
-    return lax.while_loop(lambda state: (state[0].count < limit) & (state[1] >= 0), settle, start)[0]
+    return lax.while_loop(lambda state: (state[0].total < limit) & (state[1] >= 0), settle, start)[0]
 
 
 def _best(scores: Float[Array, "locations classes"]) -> tuple[Array, Array, Array]:

@@ -124,6 +124,14 @@ def test_padding_is_not_paid_for(detector, scene, shapes):
     }
 
 
+def test_an_accelerator_runs_one_shape_for_a_stream_and_one_for_an_image(detector, scene, shapes, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    results = detector.predict([scene(72, 128, *BOXES), scene(128, 100, *BOXES)] * 20)
+    np.testing.assert_array_equal([found.boxes for found in results], [BOXES] * 40)
+    detector.predict(scene(72, 128))
+    assert shapes == [(32, 128, 128), (32, 128, 128), (1, 128, 128)]
+
+
 def test_a_stream_reads_only_a_little_ahead_and_can_be_left(detector, scene):
     taken, before = itertools.count(), threading.active_count()
     stream = detector.stream(scene(72, 128) for _ in taken)
@@ -191,7 +199,7 @@ def test_saving_loading_and_showing(untrained, tmp_path):
 
 @pytest.mark.parametrize("platform", ["tpu", "cuda"])
 def test_the_step_lowers_for_eight_accelerators_without_collectives(untrained, platform):
-    step = sharded_step(untrained.network, jax.sharding.AbstractMesh((8,), ("images",)))
+    step = sharded_step(untrained.network, jax.sharding.AbstractMesh((8,), ("images",), (jax.sharding.AxisType.Auto,)))
     batch = np.zeros((16, 64, 64, 3), np.uint8), np.zeros((16, 4), np.float32)
     traced = step.trace(untrained.weights.variables, *batch, Thresholds.of(Settings()))
     text = traced.lower(lowering_platforms=(platform,)).as_text()

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import NamedSharding
 
-from uavjax import boxes, images
+from uavjax import boxes, images, sharding
 from uavjax.inference import program, threads
 from uavjax.inference.settings import Settings
 from uavjax.models import STRIDE, Network, Variables
@@ -72,7 +72,7 @@ class Runner:
         devices = min(jax.local_device_count(), wanted) if len(first) > 1 else 1
         count = devices * math.ceil(wanted / devices) if len(first) > 1 else 1
         filling: dict[tuple[int, int], _Batch] = {}
-        programs = functools.cache(lambda shape: self._program(devices, (count, *shape), settings))
+        programs = functools.cache(lambda shape: self._program(devices, (count, shape[0], shape[1]), settings))
 
         with threads.pool(_IN_FLIGHT) as pool:
 
@@ -94,9 +94,9 @@ class Runner:
                 yield launch(batch).result()[row]
 
     def _program(self, devices: int, shape: tuple[int, int, int], settings: Settings) -> Callable[..., Selected]:
-        mesh = program.local_mesh(devices)
+        mesh = sharding.mesh(jax.local_devices()[:devices])
         if devices not in self._placed:
-            self._placed[devices] = jax.device_put(self.variables, NamedSharding(mesh, PartitionSpec()))
+            self._placed[devices] = jax.device_put(self.variables, NamedSharding(mesh, sharding.COPIED))
         run = program.compiled(self.network, self.variables, mesh, shape, settings.max_detections)
         variables, thresholds = self._placed[devices], program.Thresholds.of(settings)
         return lambda pixels, extents: run(variables, pixels, extents, thresholds)
@@ -108,7 +108,7 @@ def _detect(run: Callable[..., Selected], views: list[View], shape: tuple[int, i
         height, width = view.pixels.shape[:2]
         pixels[row, :height, :width], extents[row, 2:] = view.pixels, (width, height)
     found = jax.device_get(run(pixels, extents))
-    sizes = np.float32([(view.width, view.height) * 2 for view in views])
+    sizes = np.array([(view.width, view.height) * 2 for view in views], np.float32)
     scaled = found.boxes[: len(views)] * (sizes / np.tile(extents[: len(views), 2:], 2))[:, None]
     return [
         Detections(
@@ -116,5 +116,5 @@ def _detect(run: Callable[..., Selected], views: list[View], shape: tuple[int, i
             found.scores[row, :count].copy(),
             found.labels[row, :count].copy(),
         )
-        for row, (view, count) in enumerate(zip(views, found.count, strict=False))
+        for row, (view, count) in enumerate(zip(views, found.total, strict=False))
     ]

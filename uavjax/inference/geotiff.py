@@ -61,6 +61,7 @@ class GeoTiff:
             self._bands = plain
         else:
             raise UserError(f"{path}: none of its {len(roles)} bands is marked as red, green and blue; export those")
+        self._is_masked = any(flag.name != "all_valid" for flags in dataset.mask_flag_enums for flag in flags)
         self._palette = None
         if roles[0] == "palette":
             self._palette = np.array([rgba[:3] for _, rgba in sorted(dataset.colormap(1).items())], np.uint8)
@@ -76,19 +77,23 @@ class GeoTiff:
         shape = images.fit(height, width, min(side or self.side, max(height, width)))
         place = (top, bottom), (left, right)
         resampling = self._rasterio.enums.Resampling["nearest" if self._palette is not None else "bilinear"]
+        values = np.empty((*shape, len(self._bands)), self._dataset.dtypes[0])
+        has_data = np.ones(shape, bool)
         self.on_read()
         try:
-            bands = self._dataset.read(self._bands, window=place, out_shape=shape, resampling=resampling)
-            if (bands == bands[:, :1, :1]).all():
+            self._dataset.read(self._bands, np.moveaxis(values, 2, 0), place, resampling=resampling)
+            if (values[0] == values[0, 0]).all() and (values == values[0]).all():
                 return None
-            has_data = self._dataset.read_masks(self._bands, window=place, out_shape=shape).any(0)
+            if self._is_masked:
+                has_data = self._dataset.read_masks(self._bands, window=place, out_shape=shape).any(0)
         except self._rasterio.errors.RasterioError as error:
             raise UserError(f"{self.path}: the image is truncated or damaged ({error.__cause__ or error})") from None
-        if bands.dtype.kind == "f":
-            has_data &= np.isfinite(bands).all(0)
+        if values.dtype.kind == "f":
+            has_data &= np.isfinite(values).all(2)
         if not has_data.any():
             return None
-        values = np.moveaxis(bands, 0, 2) if self._palette is None else self._palette[bands[0]]
+        if self._palette is not None:
+            values = self._palette[values[..., 0]]
         if has_data.all():
             return images.to_rgb(values, str(self.path), value_range=self._range)
         pixels = np.full((*shape, 3), GREY, np.uint8)

@@ -17,7 +17,6 @@ from uavjax.inference.settings import Settings
 from uavjax.models import Network, Variables
 from uavjax.predictions import Predictions
 
-AXIS = "images"
 CAPACITY = 1024
 """The least room for detections. Any cap below it runs the same compiled program."""
 NMS_IOU = 0.6
@@ -83,10 +82,6 @@ def sharded_step(network: Network, mesh: Mesh, capacity: int = CAPACITY) -> jax.
     return jax.jit(mapped, in_shardings=tuple(NamedSharding(mesh, spec) for spec in specs))
 
 
-def local_mesh(devices: int) -> Mesh:
-    return Mesh(np.array(jax.local_devices()[:devices]), (AXIS,))
-
-
 def compiled(
     network: Network, variables: Variables, mesh: Mesh, shape: tuple[int, int, int], cap: int
 ) -> Callable[..., postprocess.Selected]:
@@ -108,10 +103,12 @@ def _compile(
     count, height, width = shape
     inputs = jax.ShapeDtypeStruct((*shape, 3), np.uint8), jax.ShapeDtypeStruct((count, 4), np.float32)
     lowered = sharded_step(network, mesh, capacity).lower(tree.unflatten(layout), *inputs, Thresholds.of(Settings()))
+    # As in training, cuBLAS takes the 1x1 layers, which spares tuning a Triton product for each shape.
+    options = {"xla_gpu_enable_triton_gemm": False} if mesh.devices[0].platform == "gpu" else None
     message = f"Compiling prediction for {width} x {height} pixels, {count} at a time; later runs reuse it."
     notice = threading.Timer(_PATIENCE, console.say, [message])
     notice.start()
     try:
-        return lowered.compile()
+        return lowered.compile(options)
     finally:
         notice.cancel()
