@@ -44,6 +44,8 @@ def leave(received: list[int], step: int) -> BaseException:
 def explained_failures() -> Iterator[None]:
     try:
         yield
+    except MemoryError as error:
+        raise UserError(f"out of host memory: pass --cache none, or {_SMALLER}") from error
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         reason = str(error).partition("\n")[0]
         if "RESOURCE_EXHAUSTED" in reason:

@@ -91,4 +91,4 @@ def publish(run: Run, paint: Callable[[Path], object]) -> None:
         with tempfile.TemporaryDirectory() as local:
             paint(Path(local))
             for file in Path(local).iterdir():
-                (run.folder / file.name).write_bytes(file.read_bytes())
+                run.write_bytes(file.name, file.read_bytes())

@@ -75,8 +75,8 @@ def fit(
         state = create_state(
             variables, replace(recipe, batch_size=log.batch_size), math.ceil(len(items) / log.batch_size)
         )
-        if restored := run.restore(state):
-            state, log = restored[0], Log(**restored[1])
+        if restored := run.restore(state.packed()):
+            state, log = restored[0].unpacked(), Log(**restored[1])
         log.write(run)
         if len(log.rows) < recipe.epochs:
             _train(run, network, weights, state, log, items, data.val, recipe, operation)
@@ -158,7 +158,7 @@ def _train(
                 began = time.monotonic()
             if save or stop:
                 host = jax.device_get(state)
-                run.save(done, replace(weights, variables=host.variables), host, asdict(log), best)
+                run.save(done, replace(weights, variables=host.variables), host.packed(), asdict(log), best)
                 saved_at = time.monotonic()
             if stop:
                 run.wait()

@@ -1,6 +1,6 @@
 """A network's hundreds of small arrays as a few large ones.
 
-The optimiser, the average, the all-reduce and each call's dispatch then handle dozens of arrays, not thousands.
+The optimiser, the average and the all-reduce then handle dozens of arrays, not thousands.
 """
 
 import math

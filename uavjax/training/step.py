@@ -26,8 +26,10 @@ class TrainState(NamedTuple):
 
     step: Any
     """Batches seen, skipped ones included."""
-    params: Packed
-    batch_stats: Packed
+    params: Any
+    """With `batch_stats`, an ordinary Linen tree. Were they packed, each layer's code would hold its own offsets, and
+    XLA could not compile equal layers once."""
+    batch_stats: Any
     ema: tuple[Packed, Packed]
     """The moving averages of `params` and `batch_stats`."""
     optimiser: optax.OptState
@@ -45,6 +47,13 @@ class TrainState(NamedTuple):
         """The averaged weights, which are the ones to predict with, as NumPy arrays."""
         params, batch_stats = jax.device_get(self.ema)
         return {"params": params.unpack(), "batch_stats": batch_stats.unpack()}
+
+    def packed(self) -> "TrainState":
+        """The form that is stored: Orbax takes seconds for hundreds of small arrays."""
+        return self._replace(params=Packed.of(self.params), batch_stats=Packed.of(self.batch_stats))
+
+    def unpacked(self) -> "TrainState":
+        return self._replace(params=self.params.unpack(), batch_stats=self.batch_stats.unpack())
 
 
 class Metrics(NamedTuple):
@@ -84,7 +93,7 @@ def create_state(variables: Variables, recipe: Recipe, steps_per_epoch: int) -> 
         schedule=schedule,
         stats_seen=np.array(1000 * trained, np.int32),
     )
-    return jax.tree.map(np.array, state)  # No two leaves may share memory: a step donates them.
+    return jax.tree.map(np.array, state.unpacked())  # No two leaves may share memory: a step donates them.
 
 
 def make_step(network: Network, recipe: Recipe, axis_name: str | None = None) -> Step:
@@ -96,20 +105,20 @@ def make_step(network: Network, recipe: Recipe, axis_name: str | None = None) ->
         key = jax.random.fold_in(jax.random.key(recipe.seed), state.step)  # For users' blocks; ours draw nothing.
         key = jax.random.fold_in(key, jax.lax.axis_index(axis_name)) if axis_name else key
 
-        def objective(params: dict[str, Any]) -> tuple[Array, tuple[Loss, Packed]]:
-            variables = {"params": params, "batch_stats": state.batch_stats.unpack()}
+        def objective(params: dict[str, Any]) -> tuple[Array, tuple[Loss, dict[str, Any]]]:
+            variables = {"params": params, "batch_stats": state.batch_stats}
             predictions, changed = network.apply(variables, batch.images, mode, mutable="batch_stats", rngs=key)
             loss = detection_loss(predictions, batch, recipe.loss, state.iou_means, now.progress, axis_name)
-            return loss.total, (loss, Packed.of(changed.get("batch_stats", {})))
+            return loss.total, (loss, changed.get("batch_stats", {}))
 
         params = sharding.varying(state.params, sharding.varying_axes(batch.images))
-        gradients, (loss, stats) = jax.grad(objective, has_aux=True)(params.unpack())
+        gradients, (loss, stats) = jax.grad(objective, has_aux=True)(params)
         shares = Packed.of(gradients), loss.terms, loss.unassigned
         gradients, terms, unassigned = sharding.total(shares, axis_name)
         if axis_name and not recipe.sync_norm:
             stats = jax.lax.pmean(stats, axis_name)
 
-        finite = jnp.isfinite(optax.tree.norm((gradients, stats, terms, loss.iou_means)))
+        finite = jnp.isfinite(optax.tree.norm((gradients, Packed.of(stats), terms, loss.iou_means)))
         taken = {
             "gradients": optax.tree.add(state.gradients, gradients),
             "batch_stats": stats,
@@ -121,12 +130,13 @@ def make_step(network: Network, recipe: Recipe, axis_name: str | None = None) ->
 
         def update(state: TrainState) -> TrainState:
             rule = transformation(recipe.optimiser, state.schedule, now)
-            changes, optimiser = rule.update(state.gradients.groups, state.optimiser, state.params.groups)
-            params = replace(state.params, groups=optax.apply_updates(state.params.groups, changes))
+            params = Packed.of(state.params)
+            changes, optimiser = rule.update(state.gradients.groups, state.optimiser, params.groups)
+            params = replace(params, groups=optax.apply_updates(params.groups, changes))
             kept = 0.9999 * (1 - jnp.exp(-(state.updates + 1) / state.schedule.ema_ramp))
             return state._replace(
-                params=params,
-                ema=optax.incremental_update((params, state.batch_stats), state.ema, 1 - kept),
+                params=params.unpack(),
+                ema=optax.incremental_update((params, Packed.of(state.batch_stats)), state.ema, 1 - kept),
                 optimiser=optimiser,
                 gradients=optax.tree.zeros_like(state.gradients),
                 pending=jnp.zeros_like(state.pending),
@@ -146,5 +156,5 @@ def parallel_step(network: Network, recipe: Recipe, mesh: Mesh) -> Any:
         specs = sharding.COPIED, sharding.SPLIT
         step = jax.shard_map(step, mesh=mesh, in_specs=specs, out_specs=sharding.COPIED, check_vma=False)
     # cuBLAS takes the 1x1 layers, since tuning a Triton product for each of their shapes takes minutes.
-    options = {"xla_gpu_enable_triton_gemm": False} if mesh.devices[0].platform == "gpu" else None
+    options = {"xla_gpu_enable_triton_gemm": False} if jax.default_backend() == "gpu" else None
     return jax.jit(step, donate_argnums=0, compiler_options=options)
