@@ -89,7 +89,7 @@ class Deformable:
         return [(down * (shape[2] + 3) + right) * self.groups for down in (0, 1) for right in (0, 1)]
 
     def unpack(self, offset_mask: Array) -> tuple[Array, Array, Array]:
-        """dx, dy and the weights, each (taps, N, OH, OW * groups): the long axis is last, so loops over it vectorise."""
+        """dx, dy and the weights, each (taps, N, OH, OW * groups): with the long axis last, loops vectorise."""
         entries = offset_mask[..., : 3 * self.taps * self.groups].reshape(*offset_mask.shape[:2], -1, 3 * self.taps)
         entries = jnp.moveaxis(entries, -1, 0).astype(jnp.promote_types(entries.dtype, jnp.float32))
         offsets = entries[: 2 * self.taps].reshape(self.taps, 2, *entries.shape[1:])

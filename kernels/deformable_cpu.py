@@ -4,7 +4,6 @@ import functools
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from uavjax.kernels.deformable import Deformable, take
@@ -27,7 +26,7 @@ def forward(op: Deformable, value: Array, offset_mask: Array) -> Array:
 def backward(op: Deformable, value: Array, offset_mask: Array, cotangent: Array) -> tuple[Array, Array]:
     table, to_value = jax.vjp(op.table, value)
     weights, to_offset_mask, first = jax.vjp(functools.partial(op.locate, value.shape), offset_mask, has_aux=True)
-    steps = np.array(op.corner_steps(value.shape), np.int32)
+    steps = jnp.array(op.corner_steps(value.shape), jnp.int32)
     taps, images, height, positions = first.shape
     lines = images * height
 

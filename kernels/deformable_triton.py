@@ -1,3 +1,5 @@
+# Triton gives annotations its own meaning, and builds tuples as it compiles.
+# mypy: disable-error-code="no-untyped-def, assignment, misc"
 """DCNv4's Triton kernels.
 
 A *row* is one group of one output pixel. Its position and weights are 1-D tensors, broadcast over its channels
@@ -202,7 +204,7 @@ def dcnv4_forward(value, offset_mask, result, plan: tl.constexpr):
     y, x, in_entries, in_result, in_value = _starts(line, column, group, plan)
     channel = tl.arange(0, plan.block_channels)[None, :]
     dtype: tl.constexpr = value.dtype.element_ty
-    total = tl.zeros((real.numel, plan.block_channels), tl.float32)
+    total = tl.zeros((real.numel, channel.numel), tl.float32)
     for tap in tl.range(plan.size * plan.size, loop_unroll_factor=min(9, plan.size * plan.size)):
         dy, dx, weight = _read_tap(offset_mask + in_entries, tap, plan)
         live, distance, fy, fx = _locate(y, x, dy, dx, plan)
@@ -226,7 +228,7 @@ def dcnv4_offset_gradient(value, offset_mask, cotangent, result, plan: tl.conste
     taps: tl.constexpr = plan.size * plan.size
     upstream = _load(cotangent + in_result[:, None] + channel, channel, plan).to(tl.float32)
     # Gathered here and stored together: 27 scattered two-byte stores a row would cost more than the arithmetic.
-    gradient = tl.zeros((real.numel, plan.block_entries), tl.float32)
+    gradient = tl.zeros((real.numel, entry.numel), tl.float32)
     for tap in tl.range(taps, loop_unroll_factor=min(9, taps)):
         dy, dx, weight = _read_tap(offset_mask + in_entries, tap, plan)
         live, distance, fy, fx = _locate(y, x, dy, dx, plan)
@@ -305,7 +307,7 @@ def dcnv4_value_gradient_by_window(offset_mask, cotangent, result, plan: tl.cons
         all_near &= near
         by_y = _hat(line - tl.where(near, v, 0.0)[None, :]) * tl.where(real & near, weight, 0.0)[None, :]
         by_x = _hat(line - tl.where(near, u, 0.0)[None, :])
-        spread += by_y.to(dtype)[:, None, :] * by_x.to(dtype)[None, :, :]
+        spread = tl.fma(by_y.to(dtype)[:, None, :], by_x.to(dtype)[None, :, :], spread)
     spread = tl.reshape(spread, (WINDOW * WINDOW, TILE * TILE))
 
     cell = tl.arange(0, WINDOW * WINDOW)

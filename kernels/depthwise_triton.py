@@ -1,3 +1,5 @@
+# Triton gives annotations its own meaning, and builds tuples as it compiles.
+# mypy: disable-error-code="no-untyped-def, assignment, misc"
 """Depthwise convolution's Triton kernels.
 
 Each thread works on a *strip*: STRIP output pixels, one under the other, for eight channels. A strip's inputs

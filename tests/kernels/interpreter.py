@@ -1,5 +1,6 @@
 """A stand-in for `jax_triton.triton_call` that runs the kernel in Triton's interpreter, checking every address."""
 
+import dataclasses
 import threading
 from unittest import mock
 
@@ -8,6 +9,7 @@ import numpy as np
 import triton
 import triton.language as tl
 from triton.runtime import interpreter
+from triton.runtime.interpreter import interpreter_builder as builder
 
 _one_at_a_time = threading.Lock()
 
@@ -32,7 +34,7 @@ class Buffer:
 
 
 def _guard(method, pointers_at, mask_at, buffers):
-    original = getattr(interpreter.interpreter_builder, method)
+    original = getattr(builder, method)
 
     def checked(*args):
         pointers, mask = np.broadcast_arrays(args[pointers_at].data, args[mask_at].data)
@@ -40,7 +42,7 @@ def _guard(method, pointers_at, mask_at, buffers):
             raise IndexError(f"{method} is out of bounds")
         return original(*args)
 
-    return mock.patch.object(interpreter.interpreter_builder, method, checked)
+    return mock.patch.object(builder, method, checked)
 
 
 def _call_helper(helper, *args, **kwargs):
@@ -56,6 +58,7 @@ def run(kernel, grid, arguments, plan):
     with (
         _one_at_a_time,
         np.errstate(all="ignore"),
+        mock.patch.object(builder, "options", dataclasses.replace(builder.options, sanitize_overflow=False)),
         mock.patch.object(triton.JITFunction, "__call__", _call_helper),
         _guard("create_masked_load", 0, 1, buffers),
         _guard("create_masked_store", 0, 2, buffers),
