@@ -116,7 +116,7 @@ def make_step(network: Network, recipe: Recipe, axis_name: str | None = None) ->
         shares = Packed.of(gradients), loss.terms, loss.unassigned
         gradients, terms, unassigned = sharding.total(shares, axis_name)
         if axis_name and not recipe.sync_norm:
-            stats = jax.lax.pmean(stats, axis_name)
+            stats = jax.lax.pmean(Packed.of(stats), axis_name).unpack()
 
         finite = jnp.isfinite(optax.tree.norm((gradients, Packed.of(stats), terms, loss.iou_means)))
         taken = {
