@@ -104,11 +104,11 @@ def _compile(
     inputs = jax.ShapeDtypeStruct((*shape, 3), np.uint8), jax.ShapeDtypeStruct((count, 4), np.float32)
     lowered = sharded_step(network, mesh, capacity).lower(tree.unflatten(layout), *inputs, Thresholds.of(Settings()))
     # As in training, cuBLAS takes the 1x1 layers, which spares tuning a Triton product for each shape.
-    options = {"xla_gpu_enable_triton_gemm": False} if mesh.devices[0].platform == "gpu" else None
+    is_gpu = mesh.devices[0].platform == "gpu"
     message = f"Compiling prediction for {width} x {height} pixels, {count} at a time; later runs reuse it."
     notice = threading.Timer(_PATIENCE, console.say, [message])
     notice.start()
     try:
-        return lowered.compile(options)
+        return lowered.compile({"xla_gpu_enable_triton_gemm": False} if is_gpu else None)
     finally:
         notice.cancel()
