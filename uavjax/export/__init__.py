@@ -1,0 +1,5 @@
+"""Detectors as files for other runtimes: ONNX and StableHLO."""
+
+from uavjax.export.writing import write
+
+__all__ = ["write"]
