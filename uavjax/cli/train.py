@@ -74,18 +74,19 @@ def run_for(arguments: Sequence[str]) -> Callable[..., None]:
         if Path(out).resolve().is_relative_to(Path(data).resolve()):
             raise UserError(f"--out {out} lies inside the data folder {data}, which is never written to")
         sharding.join_cluster(coordinator, processes, process_id, detect_cluster)
-        uavjax.train(
-            config,
-            uavjax.data.load(data, val=val_data, images=images, format=format, frame_step=frame_step),
-            out,
-            recipe=fields,
-            batch_size=fields.batch_size if given.batch_size else None,
-            init=init,
-            cache=cache,
-            save_seconds=save_seconds,
-            tensorboard=tensorboard,
-            pictures=pictures,
-        )
+        with sharding.leaving_promptly():
+            uavjax.train(
+                config,
+                uavjax.data.load(data, val=val_data, images=images, format=format, frame_step=frame_step),
+                out,
+                recipe=fields,
+                batch_size=fields.batch_size if given.batch_size else None,
+                init=init,
+                cache=cache,
+                save_seconds=save_seconds,
+                tensorboard=tensorboard,
+                pictures=pictures,
+            )
         console.say(f"Done. Pass --weights {out} to 'uavjax predict' or 'uavjax eval'.")
 
     return run
