@@ -75,3 +75,9 @@ def test_differences_are_named():
         'unit was null, now "uavjax.CIB"',
         "backbone.features was 4, now 8",
     ]
+
+
+def test_a_field_that_a_later_version_adds_is_no_difference():
+    older = {name: value for name, value in stored(CUSTOM).items() if name != "llfeb"}
+    assert not list(differences(older, stored(CUSTOM)))
+    assert list(differences({"type": "Mine"}, {"type": "Mine", "size": 3})) == ["size was null, now 3"]

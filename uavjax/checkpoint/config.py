@@ -59,7 +59,8 @@ def describe(value: Any) -> Any:
 def differences(old: Any, new: Any, where: str = "") -> Iterator[str]:
     """Each place where two descriptions differ, in words."""
     if isinstance(old, dict) and isinstance(new, dict) and old.get("type") == new.get("type"):
-        for key in old | new:
+        # A field that this library has gained since must not keep an older run from resuming.
+        for key in old if str(old.get("type")).startswith("uavjax.") else old | new:
             yield from differences(old.get(key), new.get(key), f"{where}.{key}".lstrip("."))
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         for index, (before, after) in enumerate(zip(old, new, strict=True)):
