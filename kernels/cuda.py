@@ -11,9 +11,11 @@ from jax import Array
 
 def compute_capability() -> int:
     """This process's GPU, as 90 for sm_90. Without one, what to compile for when lowering for CUDA."""
-    if jax.default_backend() != "gpu":
+    try:
+        gpu = jax.local_devices(backend="cuda")[0]
+    except RuntimeError:
         return int(os.environ.get("UAVJAX_COMPUTE_CAPABILITY", "90"))
-    return round(10 * float(jax.local_devices()[0].compute_capability))
+    return round(10 * float(gpu.compute_capability))
 
 
 def obstacle(dtypes: Sequence[jnp.dtype]) -> str | None:

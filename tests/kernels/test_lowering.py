@@ -70,12 +70,33 @@ def test_shard_map_over_eight_gpus(function, second, check_vma):
     assert ("all_reduce" in text) == (second.ndim == 3)
 
 
-def test_sizes_of_one(monkeypatch):
-    """jax-triton turns an integer argument of 1 into a constant, which is another type inside the kernel."""
+@pytest.mark.parametrize(
+    ("function", "second"),
+    [(depthwise_conv, (1, 1, 4)), (functools.partial(dcnv4, groups=1, kernel_size=1), (1, 1, 1, 3))],
+    ids=["depthwise", "dcnv4"],
+)
+def test_launches_pass_what_the_code_takes_when_sizes_are_one(function, second, monkeypatch):
+    """jax-triton turns some integer arguments of 1 into constants, and must then leave them out of the launch."""
+    library, taken, passed = jax_triton.triton_lib.triton_kernel_call_lib, {}, []
+    make_kernel, make_call = library.TritonKernel, library.TritonKernelCall
+
+    def kernel(name, warps, ctas, shared_bytes, ptx, *rest):
+        made = make_kernel(name, warps, ctas, shared_bytes, ptx, *rest)
+        # Triton appends two pointers to scratch memory.
+        taken[made] = len(set(re.findall(rf"{name}_param_\d+", ptx))) - 2
+        return made
+
+    def call(made, x, y, z, parameters):
+        passed.append((made, len(parameters)))
+        return make_call(made, x, y, z, parameters)
+
+    monkeypatch.setattr(library, "TritonKernel", kernel)
+    monkeypatch.setattr(library, "TritonKernelCall", call)
     monkeypatch.setenv("UAVJAX_COMPUTE_CAPABILITY", "80")
-    x, kernel = np.ones((1, 1, 1, 4), np.float16), np.ones((1, 2, 4), np.float32)
-    wider = np.ones((1, 1, 2, 4), np.float16)
-    assert len(launches(lower(with_gradients(depthwise_conv), wider, kernel, x))) == 3
+    x = np.ones((1, 1, 1, 4), np.float16)
+    lower(with_gradients(function), x, np.ones(second, np.float32), x)
+    assert passed
+    assert all(taken[made] == count for made, count in passed)
 
 
 @each_operation
