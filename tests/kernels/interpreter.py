@@ -52,7 +52,7 @@ def _call_helper(helper, *args, **kwargs):
 
 def run(kernel, grid, arguments, plan):
     """Returns the last argument as the kernel leaves it."""
-    arguments = [argument if isinstance(argument, int | tuple) else Buffer(argument) for argument in arguments]
+    arguments = [argument if isinstance(argument, int) else Buffer(argument) for argument in arguments]
     buffers = [argument for argument in arguments if isinstance(argument, Buffer)]
     # TRITON_INTERPRET=1 would do this for the whole process, and the same process also compiles the kernels.
     with (
@@ -78,8 +78,7 @@ def triton_call(*arguments, kernel, out_type, grid, plan, backend_options, compu
 
     def callback(arrays):
         filled = [
-            given if isinstance(given, int | tuple) else array
-            for given, array in zip([*inputs, last], arrays, strict=True)
+            given if isinstance(given, int) else array for given, array in zip([*inputs, last], arrays, strict=True)
         ]
         return run(kernel, grid, filled, plan)
 

@@ -28,10 +28,8 @@ def compile_for(monkeypatch, tmp_path):
         found = {}
 
         def launch(kernel, arguments, result, plan, *, grid, warps=4, accumulates=False):
-            types = jax.tree.map(
-                lambda a: "i32" if isinstance(a, int) else POINTERS[a.dtype.name], [*arguments, result]
-            )
-            aligned = {(i,): [["tt.divisibility", 16]] for i, name in enumerate(types) if name in POINTERS.values()}
+            types = ["i32" if isinstance(a, int) else POINTERS[a.dtype.name] for a in (*arguments, result)]
+            aligned = {(i,): [["tt.divisibility", 16]] for i, name in enumerate(types) if name != "i32"}
             signature = dict(zip(kernel.arg_names, [*types, "constexpr"], strict=True))
             source = ASTSource(kernel, signature, {"plan": plan}, aligned)
             code = triton.compile(source, GPUTarget("cuda", capability, 32), cuda.compiler_options(warps)).asm
