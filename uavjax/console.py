@@ -1,5 +1,7 @@
 """Messages and progress bars. They go to stderr, so stdout holds results alone."""
 
+from importlib.util import find_spec
+
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
@@ -23,5 +25,6 @@ def progress(*, disable: bool = False) -> Progress:
         console=stderr,
         transient=True,
         redirect_stdout=False,
-        disable=disable or not (stderr.is_terminal or stderr.is_jupyter),
+        # In a notebook rich draws with ipywidgets, and warns if that is missing.
+        disable=disable or not (find_spec("ipywidgets") if stderr.is_jupyter else stderr.is_terminal),
     )
