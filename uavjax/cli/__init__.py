@@ -4,6 +4,7 @@ Where the defaults depend on the arguments, the module has `run_for(arguments)`,
 """
 
 import contextlib
+import functools
 import importlib
 import io
 import re
@@ -42,6 +43,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         module = importlib.import_module(f"uavjax.cli.{name}")
         command = module.run if hasattr(module, "run") else module.run_for(arguments)
         return _parse(command, name, arguments)() or 0
+    except BrokenPipeError:  # The reader, such as `head`, has had enough.
+        sys.stdout = io.StringIO()
+        return 141
     except (UserError, OSError) as error:
         print(f"uavjax: {error}", file=sys.stderr)
         return 1
@@ -52,8 +56,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _parse(command: Callable[..., Any], name: str, arguments: Sequence[str]) -> Callable[[], int | None]:
     """Bind the arguments to `command`. tyro draws its complaints in a box; ours are one line."""
-    import functools
-
     import tyro
 
     @functools.wraps(command)

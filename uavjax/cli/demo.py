@@ -5,7 +5,7 @@ from json import dumps
 from pathlib import Path
 
 
-def run(out: Path = Path("runs/demo"), epochs: int = 10, seed: int = 0, json: bool = False) -> None:
+def run(out: Path = Path("runs/demo"), epochs: int = 8, seed: int = 0, json: bool = False) -> None:
     """Generate aerial scenes, train a narrow MSUD-YOLO on them, score it on unseen scenes and draw what it finds.
 
     Args:
@@ -25,7 +25,10 @@ def run(out: Path = Path("runs/demo"), epochs: int = 10, seed: int = 0, json: bo
     detector = uavjax.train(replace(configs.MSUD_YOLO, width=0.125, box_width=16), data, out, recipe=recipe)
 
     scores = uavjax.evaluate(detector, data.test)
-    found = detector.predict([sample.image for sample in data.test[:16]])
-    images.write(out / "predictions.jpg", draw.grid([each.picture() for each in found]))
+    pictures = []
+    for found in detector.predict([sample.image for sample in data.test[:9]]):
+        enlarged = images.resize(images.read(found.source), 384, 384)
+        pictures.append(draw.boxes(enlarged, 3 * found.boxes, found.labels, found.classes, found.scores))
+    images.write(out / "predictions.jpg", draw.grid(pictures))
     print(dumps(scores.to_dict()) if json else scores)
     console.say(f"The detector and the pictures are in {out}; start with predictions.jpg.")

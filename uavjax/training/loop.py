@@ -103,19 +103,18 @@ def _train(
     operation: Operation,
 ) -> None:
     first, start = jax.process_index() == 0, int(state.step)
-    say = console.say if first else lambda message: None
     mesh = setup.mesh_for(log.batch_size)
     loader = Loader(items, log.batch_size, recipe.epochs, recipe.augment, recipe.seed, operation.cache, mesh)
     per_epoch = loader.steps_per_epoch
     validate_every = recipe.validate_every or max(min(math.ceil(200 / per_epoch), recipe.epochs // 5), 1)
-    say(
+    console.say(
         f"{f'Resuming at step {start}' if start else 'Training'}: {len(items):,} {'crops' if recipe.crop else 'images'}"
         f" at {recipe.image_size} pixels, {recipe.epochs} epochs of {per_epoch} batches of {log.batch_size},"
         f" {recipe.optimiser.kind}, on {mesh.size} x {mesh.devices[0].device_kind}."
     )
     with contextlib.ExitStack() as held:
         board = held.enter_context(TensorBoard(run, len(log.rows))) if operation.tensorboard and first else None
-        say("Compiling the training step. The first time takes a minute or more; the result is cached.")
+        console.say("Compiling the training step. The first time takes a minute or more; the result is cached.")
         state = sharding.place(state, mesh, sharding.COPIED)
         step = parallel_step(network, recipe, mesh).lower(state, loader.shapes).compile()
         guards.check_memory(step, len(mesh.local_devices))
@@ -151,7 +150,7 @@ def _train(
                     figures = "  ".join(f"{name} {scores[name]:.1f}" for name in ("AP", "AP50") if name in scores)
                     line += f"\n  {figures}  by the {scores.title}{'; the best so far' if best else ''}"
                 if "scores" in row or per_epoch >= 10:
-                    say(line)
+                    console.say(line)
                     log.write(run)
                 if board:
                     board.add(row)

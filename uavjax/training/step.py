@@ -20,6 +20,11 @@ from uavjax.training.packing import Packed
 from uavjax.training.recipe import Recipe
 from uavjax.types import Batch
 
+COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
+    "gpu": {"xla_gpu_enable_triton_gemm": False},  # cuBLAS takes the 1x1 layers; Triton would be tuned for each shape.
+    "cpu": {"xla_backend_optimization_level": 1},  # Compiles sooner and runs as fast.
+}
+
 
 class TrainState(NamedTuple):
     """All that a run has learned and how far it is. A pytree, the same on every device."""
@@ -155,6 +160,4 @@ def parallel_step(network: Network, recipe: Recipe, mesh: Mesh) -> Any:
     if mesh.size > 1:
         specs = sharding.COPIED, sharding.SPLIT
         step = jax.shard_map(step, mesh=mesh, in_specs=specs, out_specs=sharding.COPIED, check_vma=False)
-    # cuBLAS takes the 1x1 layers, since tuning a Triton product for each of their shapes takes minutes.
-    options = {"xla_gpu_enable_triton_gemm": False} if jax.default_backend() == "gpu" else None
-    return jax.jit(step, donate_argnums=0, compiler_options=options)
+    return jax.jit(step, donate_argnums=0, compiler_options=COMPILER_OPTIONS.get(jax.default_backend()))
