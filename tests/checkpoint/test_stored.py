@@ -14,7 +14,7 @@ import pytest
 import uavjax
 from tests import stand_ins
 from tests.checkpoint.samples import assert_same_bits
-from tests.training.jobs import STORED
+from tests.training.jobs import STORED, quick_to_compile
 from uavjax import checkpoint, configs, training
 
 EXPECTED = json.loads((STORED / "detections.json").read_text())
@@ -24,7 +24,8 @@ CUSTOM = {"run": stand_ins.ANCHORED, "dual.safetensors": stand_ins.DUAL}
 @pytest.mark.parametrize("name", EXPECTED)
 def test_stored_weights_give_their_detections(name):
     detector = uavjax.load(STORED / name, CUSTOM.get(name))
-    found = detector.predict(STORED / "scene.png", confidence=0, max_detections=4)
+    with quick_to_compile():
+        found = detector.predict(STORED / "scene.png", confidence=0, max_detections=4)
     names, scores, *sides = zip(*EXPECTED[name], strict=True)
     assert found.names == list(names)
     np.testing.assert_allclose(found.scores, scores, rtol=1e-3)

@@ -3,6 +3,7 @@
 `python -m tests.training.jobs ARGS + ARGS ...` runs several commands in one process, which saves their imports.
 """
 
+import contextlib
 import functools
 import itertools
 import json
@@ -15,6 +16,19 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 STORED = ROOT / "tests/checkpoint/format1"
 QUICK_TO_COMPILE = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+
+
+@contextlib.contextmanager
+def quick_to_compile():
+    """The same saving as `QUICK_TO_COMPILE`, in this process."""
+    import jax
+
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", True)
+    try:
+        yield
+    finally:
+        jax.config.update("jax_disable_most_optimizations", before)
 
 
 def write_scenes(folder, train=24, val=7):
@@ -77,9 +91,11 @@ def main(arguments, **more_commands):
 
     from tests import stand_ins
     from uavjax import cli, configs
+    from uavjax.training.step import COMPILER_OPTIONS
 
     # Gloo would listen wherever the host's name leads.
     _jax.make_gloo_tcp_collectives = functools.partial(_jax.make_gloo_tcp_collectives, hostname="127.0.0.1")
+    COMPILER_OPTIONS.clear()  # They would override QUICK_TO_COMPILE.
     configs.MODELS.update(anchored=stand_ins.ANCHORED, dual=stand_ins.DUAL)
     commands = [list(words) for plus, words in itertools.groupby(arguments, lambda word: word == "+") if not plus]
     for name, *rest in commands:

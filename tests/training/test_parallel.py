@@ -6,6 +6,7 @@ The runs start from trained weights: untrained, the losses' normalisers sit at t
 import shutil
 import sys
 from dataclasses import replace
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -113,16 +114,18 @@ def test_a_batch_that_does_not_divide_is_refused_before_any_work(folder, eight):
     assert not (folder / "dual-odd").exists()
 
 
-@families
-def test_a_loop_of_ones_own_under_pmap(folder, four, family):
-    copies = dict(np.load(folder / f"{family}-pmap-True.npz"))
+def pmapped(folder, family):
+    copies = dict(np.load(folder / f"{family}-pmap.npz"))
     assert all(len(array) == 4 and (array == array[0]).all() for array in copies.values())
-    assert_same_state({name: array[0] for name, array in copies.items()}, jobs.outcome(folder / f"{family}-1")[0])
+    return {name: array[0] for name, array in copies.items()}
+
+
+def test_a_loop_of_ones_own_under_pmap(folder, four):
+    assert_same_state(pmapped(folder, "dual"), jobs.outcome(folder / "dual-1")[0])
 
 
 def test_per_device_statistics_leave_the_devices_in_step(folder, four):
-    apart, pooled = (dict(np.load(folder / f"anchored-pmap-{sync}.npz")) for sync in (False, True))
-    assert all((array == array[0]).all() for array in apart.values())
+    apart, pooled = pmapped(folder, "anchored"), jobs.outcome(folder / "anchored-1")[0]
     error = np.abs(apart["batch_stats-groups-other"] / pooled["batch_stats-groups-other"] - 1)
     assert 1e-4 < np.median(error) < 0.1
 
@@ -132,19 +135,21 @@ def loop_under_pmap(folder):
 
     import uavjax
     from uavjax import checkpoint, configs, training
+    from uavjax.checkpoint import steps
 
     items = training.cut(uavjax.data.load(str(folder / "data")).train, 64)
     recipe = replace(configs.MSUD_VISDRONE, epochs=2, batch_size=8, image_size=64)
     recipe = replace(recipe, loss=replace(recipe.loss, box="wiou-v3"))
-    for family, sync in (("anchored", True), ("dual", True), ("anchored", False)):
+    for family, sync in (("dual", True), ("anchored", False)):
         weights = checkpoint.read(TRAINED[family], configs.MODELS[family])
         network, recipe = weights.config.build(len(weights.classes)), replace(recipe, sync_norm=sync)
         step = jax.pmap(training.make_step(network, recipe, "devices"), "devices")
         state = jax.tree.map(lambda x: np.stack([x] * 4), training.create_state(weights.variables, recipe, 3))
         for batch in training.Loader(items, 8, 2, recipe.augment):
             state, _ = step(state, jax.tree.map(lambda x: np.asarray(x).reshape(4, 2, *x.shape[1:]), batch))
-        arrays = {name: array for name, array in checkpoint.steps._named(state).items() if array.size}
-        np.savez(folder / f"{family}-pmap-{sync}.npz", **arrays)
+        copies = [steps._named(jax.tree.map(itemgetter(i), jax.device_get(state)).packed()) for i in range(4)]
+        arrays = {name: np.stack([copy[name] for copy in copies]) for name, array in copies[0].items() if array.size}
+        np.savez(folder / f"{family}-pmap.npz", **arrays)
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ def train(out, data=DATA, model=MODEL, **options):
 
 @pytest.fixture(scope="module", autouse=True)
 def quick_and_accumulating():
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, jobs.quick_to_compile():
         patch.setattr(loop, "parallel_step", functools.cache(loop.parallel_step))
         patch.setattr(optimiser, "LEAST_UPDATES", 1)
         yield

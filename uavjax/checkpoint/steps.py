@@ -107,6 +107,8 @@ def _orbax() -> Iterator[Any]:
         sys.unraisablehook = lambda late: str(late.exc_value) == "Event loop is closed" or hook(late)
         if code := re.search(r"os_error_code='(\d+)'", str(error)):  # How TensorStore passes on a full disk.
             raise OSError(int(code[1]), os.strerror(int(code[1]))) from error
+        if str(error).startswith(("OUT_OF_RANGE", "DATA_LOSS")):
+            raise UserError("its state is cut short or corrupted") from error
         raise
     finally:
         logging.getLogger("absl").removeFilter(is_not_a_traceback)
