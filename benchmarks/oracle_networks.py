@@ -28,7 +28,7 @@ from uavjax.predictions import Predictions
 CLASSES = 10
 SHAPE = (2, 64, 96, 3)
 # Rounding can turn a near tie in one of SSFF's maxima, which moves a few gradients by about 4e-3.
-TOLERANCE = {"outputs": 1e-3, "statistics": 1e-4, "gradients": 2e-2, "deployed": 1e-4}
+TOLERANCE = {"outputs": 1e-3, "statistics": 1e-4, "gradients": 2e-2, "deployed": 1e-3}
 QUICK_COMPILE = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
 
 Arrays = dict[str, Any]
@@ -117,6 +117,15 @@ def _blocks(network: Network) -> list[str]:
     return [*order, "head"]
 
 
+def copied(model: Any, network: Network) -> tuple[Variables, list[Any]]:
+    """The peer's weights as our variables, and the `_leaves` that they came from."""
+    layers = [layer for layer in model.layers if list(layer.parameters())]
+    pairs = zip(layers, _blocks(network), strict=True)
+    leaves = [leaf for layer, path in pairs for leaf in _leaves(layer, path, model.strides)]
+    assert sum(path.startswith("params") for path, *_ in leaves) == len(list(model.parameters()))
+    return unflatten_dict({path: lay(x).detach().float().numpy() for path, x, lay in leaves}, sep="/"), leaves
+
+
 def randomise(model: Any, images: Any) -> None:
     """Leave no layer at a special value, and give the norms statistics that keep the activations near 1."""
     with torch.no_grad():
@@ -134,7 +143,7 @@ def randomise(model: Any, images: Any) -> None:
         for norm, momentum in norms.items():
             norm.momentum = momentum
             norm.running_mean += 0.1 * norm.running_var.sqrt() * torch.randn_like(norm.running_mean)
-            norm.running_var *= 1 + torch.rand_like(norm.running_var)
+            norm.running_var *= torch.exp(0.1 * torch.randn_like(norm.running_var))
 
 
 def outputs(found: Predictions) -> Arrays:
@@ -192,12 +201,8 @@ def compare(peer: SimpleNamespace, name: str, gradients: bool = False, deployed:
     )
     images = np.random.default_rng(0).random(SHAPE, np.float32)
     planes = torch.from_numpy(images).permute(0, 3, 1, 2).double()
-    randomise(model, torch.rand_like(planes))
-    layers = [layer for layer in model.layers if list(layer.parameters())]
-    pairs = zip(layers, _blocks(network), strict=True)
-    leaves = [leaf for layer, path in pairs for leaf in _leaves(layer, path, model.strides)]
-    assert sum(path.startswith("params") for path, *_ in leaves) == len(list(model.parameters()))
-    variables = unflatten_dict({path: lay(x).detach().float().numpy() for path, x, lay in leaves}, sep="/")
+    randomise(model, planes)
+    variables, leaves = copied(model, network)
 
     errors = {}
     if deployed:

@@ -10,7 +10,7 @@ import psutil
 
 def enable_compilation_cache() -> None:
     """Keep compiled programs in the user's cache folder, unless JAX already has a cache folder."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("uavjax") / "xla"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 

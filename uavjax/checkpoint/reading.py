@@ -33,11 +33,11 @@ def read(path: epath.PathLike, config: ModelConfig | None = None) -> Weights:
             raise UserError(f"{path} is neither a run nor a checkpoint: it has no {IDENTITY} or {steps.WEIGHTS}")
         path /= steps.WEIGHTS
     elif path.suffix.lower() == ".pt":
-        from uavjax.checkpoint import ultralytics
+        from uavjax.checkpoint.ultralytics import read as read_ultralytics
 
         if not files.is_local(path):
             raise UserError(f"{path}: copy a .pt file to a local disk first")
-        return ultralytics.read(Path(path))
+        return read_ultralytics(Path(path))
     return read_file(path, config)
 
 

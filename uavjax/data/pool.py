@@ -49,7 +49,7 @@ def cut(samples: Sequence[Sample], side: int, crop_step: int | None = None) -> I
         height, width = (sample.height, sample.width) if crop_step else images.fit(sample.height, sample.width, side)
         scaled = boxes.clip(sample.boxes * ((width / sample.width, height / sample.height) * 2), height, width)
         real = (boxes.sizes(scaled) > 0).all(1)
-        empty += np.count_nonzero(~real & (sample.kinds == Kind.OBJECT))
+        empty += int((~real & (sample.kinds == Kind.OBJECT)).sum())
         scaled, labels = scaled[real], np.where(sample.kinds == Kind.OBJECT, sample.labels, IGNORED)[real]
         for window in boxes.windows(height, width, side, crop_step or side):
             inside = boxes.clip(scaled - np.tile(window[:2], 2), *boxes.sizes(window)[::-1])

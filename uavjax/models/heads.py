@@ -43,7 +43,7 @@ class AnchorHead(linen.Module):
         for x, stride, anchors in zip(maps, strides, self.anchors, strict=True):
             level = Level(stride, x.shape[1], x.shape[2], anchors)
             start = [0.0] * 4 + [_prior(8, stride)] + [math.log(0.6 / (self.num_classes - 0.99999))] * self.num_classes
-            bias = uniform(x.shape[-1], np.tile(np.float32(start), len(anchors)))
+            bias = uniform(x.shape[-1], np.array(start * len(anchors), np.float32))
             y = Conv(len(anchors) * len(start), bias_init=bias, dtype=jnp.float32, name=f"stride{stride}")(x)
             y = y.reshape(len(x), level.locations, -1)
             t = 2 * jax.nn.sigmoid(y[..., :4])
