@@ -65,7 +65,7 @@ def ablate(
     if batch_size and batch_size % jax.device_count():
         raise UserError(f"--batch-size {batch_size} does not divide over the {jax.device_count()} devices")
     if jax.process_count() > 1:
-        raise UserError("an ablation runs on one host; to use several, give each its own --rows or --seeds")
+        raise UserError("an ablation runs on the devices of one host; call it from a single process")
     base = configs.recipe(recipe or ablation.recipe)
     base = override(base, epochs=epochs, image_size=image_size, batch_size=batch_size)
     base = replace(base, protocol=base.protocol or ablation.protocol)
