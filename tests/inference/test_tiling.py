@@ -110,3 +110,16 @@ def test_comparisons_grow_in_proportion_to_the_boxes():
         return sum(pair.shape[1] for pair in merging._neighbours(np.hstack([corners, corners + 20]), np.zeros(count)))
 
     assert comparisons(50_000) < 12 * comparisons(5_000)
+
+
+@pytest.mark.parametrize(("whole_image", "shapes"), [(True, {(64, 64), (100, 200)}), (False, {(64, 64)})])
+def test_the_whole_image_pass_can_be_skipped(whole_image, shapes):
+    seen = set()
+
+    def detect(crops):
+        for crop in crops:
+            seen.add(crop.shape[:2])
+            yield Detections(np.empty((0, 4)), np.empty(0), np.empty(0, int))
+
+    list(by_tiles(detect, [np.zeros((100, 200, 3), np.uint8)], 64, whole_image=whole_image))
+    assert seen == shapes

@@ -22,6 +22,7 @@ def run(
     multi_label: bool = False,
     tile: int | None = None,
     overlap: float | None = None,
+    whole_image: bool = True,
     batch_size: int | None = None,
     value_range: tuple[float, float] | None = None,
     format: Literal["csv", "visdrone", "coco", "yolo", "uavdt"] = "csv",
@@ -43,6 +44,7 @@ def run(
         multi_label: Let a box have several classes, as scoring does.
         tile: Predict by tiles of this many pixels, or 0 for none. A model trained on crops uses them by default.
         overlap: The share of a tile that its neighbour sees too; by default 0.2.
+        whole_image: By tiles, also look for large objects in the whole image, scaled down.
         batch_size: Images or tiles at a time; by default 32 on accelerators and 1 on the CPU.
         value_range: The values of black and white in 16-bit or floating-point images.
         format: How to save the boxes: as one detections.csv, or as an evaluator's result files.
@@ -63,7 +65,7 @@ def run(
     from uavjax import inference
 
     settings = inference.Settings(
-        image_size, confidence, iou, max_detections, multi_label, tile, overlap, batch_size, value_range
+        image_size, confidence, iou, max_detections, multi_label, tile, overlap, batch_size, value_range, whole_image
     )
     report = inference.predict_files(
         inference.load(weights), source, out, settings, format=format, pictures=pictures, data=data, match=match

@@ -49,13 +49,23 @@ class Detector:
         overlap: float | None = None,
         batch_size: int | None = None,
         value_range: tuple[float, float] | None = None,
+        whole_image: bool = True,
     ) -> Any:
         """The `Detections` of one image file or RGB array, or a list of them for a folder, a video or a sequence.
 
         The options are those of `Settings`. Use `stream` for more images than memory can hold results for.
         """
         settings = Settings(
-            image_size, confidence, iou, max_detections, multi_label, tile, overlap, batch_size, value_range
+            image_size,
+            confidence,
+            iou,
+            max_detections,
+            multi_label,
+            tile,
+            overlap,
+            batch_size,
+            value_range,
+            whole_image,
         )
         path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
         if path and path.is_dir():
@@ -164,7 +174,7 @@ class _Stream:
             if not settings.tile:
                 (found,) = self.detector._runner.run([View(raster.overview(self.side), *raster.shape)], settings)
                 return self._finish(found, path, 1)
-            windows = tiling.plan(*raster.shape, settings.tile, settings.overlap or 0)
+            windows = tiling.plan(*raster.shape, settings.tile, settings.overlap or 0, settings.whole_image)
             with console.progress(disable=self.quiet) as progress:
                 raster.on_read = functools.partial(progress.advance, progress.add_task(path.name, total=len(windows)))
                 (found,) = self._by_tiles([raster], settings)
@@ -177,7 +187,7 @@ class _Stream:
                 self.is_capped |= len(found) > settings.max_detections
                 yield found[: settings.max_detections]
 
-        return tiling.by_tiles(detect, pictures, settings.tile or 0, settings.overlap or 0)
+        return tiling.by_tiles(detect, pictures, settings.tile or 0, settings.overlap or 0, settings.whole_image)
 
     def _read(
         self,

@@ -34,6 +34,8 @@ class Settings:
     """Images or tiles at a time, over all local devices together."""
     value_range: tuple[float, float] | None = None
     """The values of black and white, for 16-bit and floating-point images."""
+    whole_image: bool = True
+    """By tiles, also look for large objects in the whole image, scaled down."""
 
     def __post_init__(self) -> None:
         whole = {"image_size": (STRIDE, 8192), "max_detections": (1, 100_000), "batch_size": (1, 4096)}
@@ -54,5 +56,7 @@ class Settings:
         tile = (weights.tile or 0) if self.tile is None else self.tile
         if self.overlap is not None and not tile:
             raise UserError("--overlap does nothing without tiles; give --tile too")
+        if not (self.whole_image or tile):
+            raise UserError("--no-whole-image does nothing without tiles; give --tile too")
         overlap = OVERLAP if tile and self.overlap is None else self.overlap
         return replace(self, image_size=self.image_size or weights.image_size, tile=tile, overlap=overlap)

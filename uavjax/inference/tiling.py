@@ -35,6 +35,7 @@ def by_tiles(
     pictures: Iterable[images.Image | Raster],
     tile: int,
     overlap: float = OVERLAP,
+    whole_image: bool = True,
 ) -> Iterator[Detections]:
     """Each picture's detections, merged from its tiles and from a pass over the whole of it.
 
@@ -47,7 +48,7 @@ def by_tiles(
     def crops() -> Iterator[images.Image]:
         for picture in pictures:
             jobs.append(job := _Job(*picture.shape[:2]))
-            for window in plan(job.height, job.width, tile, overlap):
+            for window in plan(job.height, job.width, tile, overlap, whole_image):
                 left, top, right, bottom = window
                 crop = picture[top:bottom, left:right] if isinstance(picture, np.ndarray) else picture.read(window)
                 if crop is not None:
@@ -66,11 +67,15 @@ def by_tiles(
         yield jobs.popleft().merged(tile)
 
 
-def plan(height: int, width: int, tile: int, overlap: float = OVERLAP) -> Int[np.ndarray, "windows 4"]:
+def plan(
+    height: int, width: int, tile: int, overlap: float = OVERLAP, whole_image: bool = True
+) -> Int[np.ndarray, "windows 4"]:
     """An image's tiles and, if there are several, the windows of the pass for large objects."""
     step = max(round(tile * (1 - overlap)), 1)
     tiles = boxes.windows(height, width, tile, step)
-    return tiles if len(tiles) == 1 else np.vstack([tiles, boxes.windows(height, width, WIDEST * tile, WIDEST * step)])
+    if len(tiles) == 1 or not whole_image:
+        return tiles
+    return np.vstack([tiles, boxes.windows(height, width, WIDEST * tile, WIDEST * step)])
 
 
 @dataclass(eq=False)

@@ -44,7 +44,7 @@ class Summary:
         ]
 
     def __repr__(self) -> str:
-        return "\n".join("{:<20}{:<14}{:>14}{:>13}{:>8}".format(*row) for row in self._rows())
+        return "\n".join("{:<22} {:<14} {:>16} {:>12} {:>7}".format(*row) for row in self._rows())
 
     def _repr_html_(self) -> str:
         rows = ("".join(f"<td>{html.escape(cell)}</td>" for cell in row) for row in self._rows())
