@@ -1,6 +1,7 @@
 """A detector as an ONNX model."""
 
 import json
+from importlib.metadata import version
 from typing import Any
 
 import jax.numpy as jnp
@@ -8,7 +9,6 @@ import numpy as np
 import onnx
 from jax import Array, lax
 
-from uavjax import __version__
 from uavjax.errors import UserError
 from uavjax.export.graph import Value, integers
 from uavjax.export.maps import RULES
@@ -30,7 +30,7 @@ def serialise(program: Program, metadata: dict[str, Any]) -> bytes:
     model = graph.model(
         {"boxes": boxes, "scores": scores} if program.raw else _select(graph, program, boxes, scores, iou)
     )
-    model.producer_name, model.producer_version = "uavjax", __version__
+    model.producer_name, model.producer_version = "uavjax", version("uavjax")
     onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in metadata.items()})
     content = model.SerializeToString()
     try:
