@@ -33,7 +33,7 @@ class Record(dict[Any, Any]):
 def parse(data: bytes) -> Any:
     """Decode a binary pickle. A persistent id stands for itself, and a set becomes a list.
 
-    Dicts keep only the items whose keys are text or small integers. Malformed input raises one of Python's own errors.
+    Dicts keep only the items whose keys are short text or small integers. Malformed input raises a built-in error.
     """
     stack: list[Any] = []
     outer: list[list[Any]] = []
@@ -74,7 +74,8 @@ def parse(data: bytes) -> Any:
             case "GLOBAL":
                 stack.append(Record(argument.rpartition(" ")[2]))
             case "STACK_GLOBAL":
-                stack.append(Record(str.strip(take(2)[1])))
+                _, member = take(2)
+                stack.append(Record(member if isinstance(member, str) else ""))
             case "TUPLE1" | "TUPLE2" | "TUPLE3":
                 stack.append(tuple(take(len(opcode.stack_before))))
             case "TUPLE" | "FROZENSET":
@@ -104,4 +105,4 @@ def parse(data: bytes) -> Any:
 
 
 def _cheap_to_hash(key: object) -> bool:
-    return isinstance(key, str) or (isinstance(key, int) and abs(key) < 2**31)
+    return len(key) < 1000 if isinstance(key, str) else isinstance(key, int) and abs(key) < 2**31

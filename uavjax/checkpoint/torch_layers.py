@@ -47,7 +47,7 @@ class Module:
     def tensor(self, name: str) -> np.ndarray:
         values = self.file.tensor(self.setting("_parameters").get(name, self.setting("_buffers").get(name)))
         if not np.isfinite(values).all():
-            raise UserError(f"{self.path}.{name} holds NaN or infinity")
+            raise ValueError(f"{self.path}.{name} holds NaN or infinity")
         return values
 
     def expect(self, *kinds: str) -> "Module":
@@ -99,9 +99,11 @@ def conv(module: Module, stride: int = 1, act: str = _SILU) -> Variables:
         return _unfold(params["kernel"], params["bias"])
     norm = module["bn"].expect("BatchNorm2d", "SyncBatchNorm")
     norm.require("eps", EPSILON)
+    if ((var := norm.tensor("running_var")) < 0).any():
+        raise ValueError(f"{norm.path} has a negative variance")
     return {
         "params": params | {"norm": {"scale": norm.tensor("weight"), "bias": norm.tensor("bias")}},
-        "batch_stats": {"norm": {"mean": norm.tensor("running_mean"), "var": norm.tensor("running_var")}},
+        "batch_stats": {"norm": {"mean": norm.tensor("running_mean"), "var": var}},
     }
 
 
@@ -128,7 +130,8 @@ def _cib(module: Module) -> Variables:
 
 def cross_stage(module: Module, residual: bool) -> Variables:
     """C3, C2f or C2fCIB."""
-    chain = module["m"]
+    if len(chain := module["m"]) > 64:
+        raise UserError(f"{chain.path} has {len(chain)} units")
     units = {
         f"unit{index}": _cib(chain[index]) if module.kind == "C2fCIB" else _bottleneck(chain[index], residual)
         for index in range(len(chain))
@@ -171,7 +174,7 @@ def dual_head(module: Module) -> Variables:
     for name, prefix in ("one_to_many", ""), ("one_to_one", "one2one_"):
         if f"{prefix}cv2" not in module or module[f"{prefix}cv2"][0].kind == _NONE:
             continue
-        layers = {}
+        layers: dict[str, Variables] = {}
         for level, stride in enumerate(STRIDES):
             box, classes = module[f"{prefix}cv2"][level], module[f"{prefix}cv3"][level]
             layers |= {f"box{stride}_{index}": conv(box[index]) for index in range(2)}

@@ -1,12 +1,13 @@
 """Importing the `.pt` files of YOLOv5 (v6 and later) and YOLOv10, without torch and without running their pickles."""
 
 import math
+import operator
 import os
 import struct
 import zipfile
 import zlib
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 from etils import epath
@@ -116,14 +117,14 @@ def _convert(file: TorchFile) -> Weights:
     return Weights(config, variables, classes, _image_size(saved))
 
 
-def _is_module(record: Any) -> bool:
+def _is_module(record: Any) -> TypeGuard[Record]:
     return isinstance(record, Record) and isinstance(record.state, dict) and "_modules" in record.state
 
 
 def _check_wiring(module: Module, index: int, reads: tuple[int, ...]) -> None:
     sources = module.setting("f")
     sources = [sources] if isinstance(sources, int) else sources
-    if [int.__mod__(source, index or 1) for source in sources] != [source % (index or 1) for source in reads]:
+    if [operator.index(source) % (index or 1) for source in sources] != [source % (index or 1) for source in reads]:
         raise UserError(f"{module.path} does not read layers {list(reads)}")
     if module.kind == "Upsample":
         module.require("mode", "nearest")
@@ -154,7 +155,7 @@ def _config(modules: dict[str, Module], params: dict[str, Any]) -> ModelConfig:
     widths = [layer["kernel"].shape[-1] for layer in layers]
     units = [len(modules[f"backbone/stage{level}"]["m"]) for level in range(2, 6)]
     if head.kind == "Detect":
-        anchors = head.tensor("anchors") * np.float32(STRIDES)[:, None, None]
+        anchors = head.tensor("anchors") * np.reshape(STRIDES, (3, 1, 1))
         if anchors.ndim != 3 or anchors.shape[1] > 100 or not ((anchors > 0) & (anchors < 1e6)).all():
             raise UserError("its anchors are not a few positive sizes for each level")
         pairs = tuple(tuple((width, height) for width, height in level) for level in anchors.tolist())

@@ -1,6 +1,7 @@
 """ONNX for JAX's arithmetic, and for the primitives that move elements about."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -14,7 +15,7 @@ _SAME_NAME = "abs add atan ceil cos div erf exp floor log max min mul neg pow si
 _OPERATORS = {name: name.capitalize() for name in _SAME_NAME.split()} | {"logistic": "Sigmoid"}
 _TESTS = {"eq": "Equal", "lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"}
 _LOGIC = ("and", "or", "xor", "not")
-_FORMULAS = {
+_FORMULAS: dict[str, Callable[..., Array]] = {
     "clamp": lambda low, x, high: lax.min(lax.max(x, low), high),
     "erfc": lambda x: 1 - lax.erf(x),
     "exp2": lambda x: lax.exp(x * math.log(2)),

@@ -59,8 +59,8 @@ def _dot(graph: Tracer, equation: Any, a: Operand, b: Operand) -> Value:
     if not a.dtype == b.dtype == equation.outvars[0].aval.dtype:
         raise UnsupportedError("a product in mixed precision")
     x = (a.source("reshape") or a) if isinstance(a, Value) else a
-    is_dense = isinstance(b, np.ndarray) and b.ndim == 2 and (*a_summed, *b_summed, *a_batch) == (a.ndim - 1, 0)
-    if is_dense and x.ndim == 4 and x.shape[3] == len(b) and x.dtype == np.float32:
+    is_dense = b.ndim == 2 and (*a_summed, *b_summed, *a_batch) == (a.ndim - 1, 0) and x.dtype == np.float32
+    if is_dense and isinstance(b, np.ndarray) and x.ndim == 4 and x.shape[3] == len(b):
         inputs = [graph.stored(x, PLANAR), graph.stored(b.T[:, :, None, None])]
         return graph.reshape(_conv(graph, inputs, {"kernel_shape": (1, 1)}, (*x.shape[:3], shape[-1]), PLANAR), shape)
 

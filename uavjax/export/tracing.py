@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import numpy as np
 from flax import linen
-from jax.extend.core import Literal
 
 from uavjax.errors import UserError
 from uavjax.export.graph import Graph, Operand, Value
@@ -42,7 +41,7 @@ class Tracer(Graph):
         known |= zip(jaxpr.invars, arguments, strict=True)
 
         def read(variable: Any) -> Operand:
-            return np.asarray(variable.val, variable.aval.dtype) if isinstance(variable, Literal) else known[variable]
+            return np.asarray(variable.val, variable.aval.dtype) if hasattr(variable, "val") else known[variable]
 
         for equation in jaxpr.eqns:
             self._block = (re.findall(r"<([^<>]+)>", str(equation.source_info.name_stack)) or [self._block])[-1]
@@ -75,11 +74,11 @@ def _name_block(call: Callable[..., Any], args: Any, kwargs: Any, context: linen
 
 def _fold(equation: Any, operands: list[Any]) -> Any:
     """Compute a constant now. NumPy takes the common cases, since JAX would compile each one."""
-    result = equation.outvars[0].aval if equation.outvars else None
+    result: Any = equation.outvars[0].aval if equation.outvars else None
     match equation.primitive.name:
         case "broadcast_in_dim":
             return np.broadcast_to(operands[0].reshape(spread(operands[0], equation)), result.shape)
-        case "reshape" | "squeeze" if equation.params.get("dimensions") is None or equation.primitive.name == "squeeze":
+        case "reshape" if equation.params["dimensions"] is None:
             return operands[0].reshape(result.shape)
         case "convert_element_type" if operands[0].dtype == result.dtype:
             return operands[0]

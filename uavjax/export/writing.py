@@ -3,6 +3,7 @@
 import json
 import math
 import os
+from collections.abc import Mapping
 from numbers import Integral
 
 from etils import epath
@@ -82,7 +83,7 @@ def write(
         files.replace(out, to_onnx.serialise(program, metadata))
 
 
-def _refuse(options: dict[str, object], where: str) -> None:
+def _refuse(options: Mapping[str, object], where: str) -> None:
     for name, value in options.items():
         if value is not None:
             raise UserError(f"--{name} does nothing {where}")
