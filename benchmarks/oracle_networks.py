@@ -3,7 +3,7 @@
     python -m benchmarks.oracle_networks [NAME ...] [--gradients]
 
 It needs torch. Ours runs in float32 and the peer in float64. Each figure is the largest error in an array over that
-array's largest value. With no names it runs all 14 rows, at about 10 CPU-seconds each, or 30 with gradients.
+array's largest value. With no names it runs all 14 rows, at about 15 CPU-seconds each, or 35 with gradients.
 """
 
 import argparse
@@ -146,6 +146,13 @@ def randomise(model: Any, images: Any) -> None:
             norm.running_var *= torch.exp(0.1 * torch.randn_like(norm.running_var))
 
 
+def calm(model: Any) -> None:
+    """Shift the norms to where SiLU is nearly straight. On fixed statistics, random layers otherwise blow up."""
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            torch.nn.init.constant_(layer.bias, 2)
+
+
 def outputs(found: Predictions) -> Arrays:
     """The arrays that a loss or a prediction reads."""
     arrays = {name: getattr(found, name) for name in ("logits", "boxes", "objectness", "distributions")}
@@ -194,20 +201,12 @@ def compare(peer: SimpleNamespace, name: str, gradients: bool = False, deployed:
     """The errors of one training step: its outputs, its running statistics and, on request, its gradients."""
     torch.manual_seed(0)
     config = configs.MODELS[name]
-    network, model, anchors = (
-        config.build(CLASSES),
-        peer.build(name, CLASSES).double(),
-        getattr(config, "anchors", None),
-    )
+    network, model = config.build(CLASSES), peer.build(name, CLASSES).double()
+    anchors = getattr(config, "anchors", None)
     images = np.random.default_rng(0).random(SHAPE, np.float32)
     planes = torch.from_numpy(images).permute(0, 3, 1, 2).double()
     randomise(model, planes)
     variables, leaves = copied(model, network)
-
-    errors = {}
-    if deployed:
-        ours = run(lambda folded: outputs(network.apply(folded, images)), deploy(network, variables))
-        errors["deployed"] = worst(ours, decode(model.eval()(planes), model.strides, anchors))
 
     theirs = decode(model.train()(planes), model.strides, anchors)
     directions = {key: torch.randn_like(value) / value.detach().std() for key, value in theirs.items()}
@@ -221,7 +220,7 @@ def compare(peer: SimpleNamespace, name: str, gradients: bool = False, deployed:
     step = jax.grad(objective, has_aux=True) if gradients else objective
     narrow = {key: value.float().numpy() for key, value in directions.items()}
     slopes, (ours, changed) = run(step, variables["params"], variables["batch_stats"], narrow)
-    errors["outputs"] = worst(ours, theirs)
+    errors = {"outputs": worst(ours, theirs)}
     statistics = {path: x for path, x, _ in leaves if path.startswith("batch_stats")}
     errors["statistics"] = worst(flatten_dict(changed, sep="/"), statistics)
     if gradients:
@@ -230,6 +229,11 @@ def compare(peer: SimpleNamespace, name: str, gradients: bool = False, deployed:
         # A bias just before a norm has no gradient but rounding noise, so the scale has a floor.
         floor = 0.1 * np.median([float(value.abs().max()) for value in wanted.values()])
         errors["gradients"] = worst(flatten_dict({"params": slopes}, sep="/"), wanted, floor)
+    if deployed:
+        calm(model)
+        randomise(model, planes)
+        ours = run(lambda folded: outputs(network.apply(folded, images)), deploy(network, copied(model, network)[0]))
+        errors["deployed"] = worst(ours, decode(model.eval()(planes), model.strides, anchors))
     return errors
 
 

@@ -10,6 +10,7 @@ They are GPL or AGPL and are no dependencies of uavjax, so they get an environme
 """
 
 import importlib
+import logging
 import os
 import tempfile
 from pathlib import Path
@@ -24,10 +25,12 @@ FILES = {"yolov5s": "data/weights/yolov5s-v6-coco.pt", "yolov10s": "data/weights
 
 def original(name: str) -> ModuleType:
     """Import one of their modules, kept from the network, from pip and from the user's settings."""
-    os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false", YOLOv5_VERBOSE="false")
+    os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false")
     for variable in ("YOLO_CONFIG_DIR", "YOLOV5_CONFIG_DIR"):
         os.environ.setdefault(variable, tempfile.gettempdir())
-    return importlib.import_module(name)
+    module = importlib.import_module(name)
+    logging.getLogger("yolov5").setLevel(logging.WARNING)
+    return module
 
 
 def load(path: Path) -> torch.nn.Module:

@@ -18,7 +18,7 @@ import numpy as np
 import torch
 
 from benchmarks import oracle_originals
-from benchmarks.oracle_networks import decode, outputs, randomise, run
+from benchmarks.oracle_networks import calm, decode, outputs, randomise, run
 from benchmarks.oracle_originals import FILES, head_maps, original
 from benchmarks.timing import shared
 from uavjax import checkpoint, images, models
@@ -50,7 +50,7 @@ def compare(name: str, path: Path, model: torch.nn.Module, pixels: np.ndarray) -
     return passed
 
 
-def build(name: str) -> torch.nn.Module:
+def build(name: str, pixels: np.ndarray) -> torch.nn.Module:
     torch.manual_seed(0)
     if name.startswith("yolov5"):
         yolo = original("yolov5.models.yolo")
@@ -58,7 +58,8 @@ def build(name: str) -> torch.nn.Module:
     else:
         model = original("ultralytics.nn.tasks").DetectionModel(f"{name}.yaml", nc=7, verbose=False)
     bins = {key: value.clone() for key, value in model.state_dict().items() if ".dfl." in key}
-    randomise(model, torch.rand(4, 3, 64, 96))
+    calm(model)
+    randomise(model, torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255)
     model.load_state_dict(bins, strict=False)
     return model.half()
 
@@ -87,7 +88,8 @@ def main() -> None:
             path = shared() / file
             passed.append(compare(name, path, oracle_originals.load(path), images.resize(picture, 480, 640)[None]))
     for name in () if sizes is None else sizes or SIZES:
-        model, pixels = build(name), np.random.default_rng(0).integers(0, 256, (1, 64, 96, 3), np.uint8)
+        pixels = np.random.default_rng(0).integers(0, 256, (4, 64, 96, 3), np.uint8)
+        model = build(name, pixels)
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "last.pt")
             torch.save({"epoch": 3, "model": None, "ema": model}, path)
