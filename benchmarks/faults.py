@@ -2,7 +2,7 @@
 
     python -m benchmarks.faults [DRILL ...]
 
-It takes about eight minutes of one core, on Linux. The networks are the tests' stand-ins, so that a start is cheap.
+It takes about ten minutes of one core, on Linux. The networks are the tests' stand-ins, so that a start is cheap.
 """
 
 import json
