@@ -21,7 +21,6 @@ from benchmarks import timing
 from benchmarks.oracle_networks import copied, load_peer, randomise
 from uavjax import configs, models, runtime, sharding, training
 from uavjax.data.loader import preview
-from uavjax.losses import LossConfig
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs the GPU too.
 SIDES = {"fstd-net": 800, "msud-yolo": 640}
@@ -58,7 +57,7 @@ def predict(name: str, network: models.Network, variables: Any, peer: Any, image
 def train(name: str, network: models.Network, variables: Any, peer: Any, batch: uavjax.Batch) -> None:
     size, mesh = len(batch.images), sharding.mesh(jax.devices()[:1])
     every_step = training.Optimiser(images_per_update=size)
-    recipe = training.Recipe(batch_size=size, optimiser=every_step, loss=LossConfig(configs.model(name).box_loss))
+    recipe = training.Recipe(batch_size=size, optimiser=every_step)
     state = sharding.place(training.create_state(variables, recipe, 100), mesh, sharding.COPIED)
     x, batch = as_tensor(batch.images), sharding.place(batch, mesh, sharding.SPLIT)
     began = time.perf_counter()

@@ -51,7 +51,7 @@ def train(size: str, data: Path, out: Path, options: dict[str, Any]) -> list[flo
     model.add_callback("on_train_batch_end", lambda _: clock.append(time.time()))
     fixed = {"optimizer": "SGD", "pretrained": False, "plots": False, "val": False, "exist_ok": True}
     with (  # The first two would download, and the third needs polars.
-        mock.patch("ultralytics.engine.trainer.check_amp", return_value=True),
+        mock.patch("ultralytics.engine.trainer.check_amp", lambda net, *_, **__: next(net.parameters()).is_cuda),
         mock.patch("ultralytics.data.utils.check_font"),
         mock.patch("ultralytics.engine.trainer.BaseTrainer.read_results_csv", return_value={}),
     ):

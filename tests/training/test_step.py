@@ -1,4 +1,5 @@
 from dataclasses import replace
+from unittest import mock
 
 import jax
 import numpy as np
@@ -68,6 +69,17 @@ def test_a_non_finite_step_changes_nothing_else(batch):
     assert not metrics.finite
     assert after.step == 2
     jax.tree.map(np.testing.assert_array_equal, after._replace(step=0), before._replace(step=0))
+
+
+def test_the_step_uses_the_models_box_loss_unless_the_recipe_names_one(batch):
+    used = []
+    state, wise = create_state(models.initialise(NETWORK), RECIPE, 4), replace(ANCHORED, box_loss="wiou-v3").build(3)
+    with mock.patch.dict(losses.BOX_LOSSES):
+        for name, function in losses.BOX_LOSSES.items():
+            losses.BOX_LOSSES[name] = lambda *pair, name=name, function=function: used.append(name) or function(*pair)
+        for recipe in (RECIPE, replace(RECIPE, loss=losses.LossConfig("siou"))):
+            jax.eval_shape(make_step(wise, recipe), state, batch)
+    assert used == ["wiou-v3", "siou"]
 
 
 def test_running_statistics_are_right_from_the_first_batch(batch):

@@ -106,22 +106,23 @@ def run(
         from uavjax import evaluation, inference, sharding
 
         sharding.join_cluster(coordinator, processes, process_id, detect_cluster)
-        detector = inference.load(str(weights))
-        if per_crop:
-            chosen, tile, overlap = evaluation.crops_for(detector, chosen, tile, overlap), 0, None
-        detections = evaluation.detect(
-            detector,
-            chosen,
-            protocol=protocol,
-            max_detections=max_detections,
-            image_size=image_size,
-            tile=tile,
-            overlap=overlap,
-            confidence=confidence,
-            iou=iou,
-            batch_size=batch_size,
-            match=match,
-        )
+        with sharding.leaving_promptly():
+            detector = inference.load(str(weights))
+            if per_crop:
+                chosen, tile, overlap = evaluation.crops_for(detector, chosen, tile, overlap), 0, None
+            detections = evaluation.detect(
+                detector,
+                chosen,
+                protocol=protocol,
+                max_detections=max_detections,
+                image_size=image_size,
+                tile=tile,
+                overlap=overlap,
+                confidence=confidence,
+                iou=iou,
+                batch_size=batch_size,
+                match=match,
+            )
         if jax.process_index():
             return
     scores = metrics.score(chosen, detections, protocol, max_detections, pycocotools=pycocotools)

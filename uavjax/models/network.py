@@ -11,6 +11,7 @@ from flax import linen
 from jaxtyping import Array, Shaped
 
 from uavjax.errors import UserError
+from uavjax.losses import LossConfig
 from uavjax.nn import Block, Mode
 from uavjax.predictions import Predictions
 
@@ -29,6 +30,8 @@ class Network(linen.Module):
     head: linen.Module
     dtype: Any = jnp.float32
     """The arithmetic of the layers. Parameters, statistics and outputs are float32."""
+    box_loss: str = "ciou"
+    """What the training step uses, unless its recipe names another."""
 
     def __call__(self, images: Shaped[Array, "batch height width 3"], mode: Mode | None = None) -> Predictions:
         if images.ndim != 4 or images.shape[3] != 3 or images.shape[1] % STRIDE or images.shape[2] % STRIDE:
@@ -62,6 +65,7 @@ class ModelConfig(ABC):
     """The box loss that this model trains with, unless the recipe names another."""
 
     def __post_init__(self) -> None:
+        LossConfig(self.box_loss)  # Refuses an unknown name.
         for name in ("width", "depth"):
             if not 0 < getattr(self, name) <= 4:
                 raise UserError(f"{name} must be above 0 and at most 4; got {getattr(self, name)}")
@@ -77,7 +81,7 @@ class ModelConfig(ABC):
             raise UserError(f"the class count must be between 1 and 100,000; got {num_classes}")
         backbone, neck, head = self.parts(num_classes)
         head = self.head(num_classes) if self.head else head
-        return Network(self.backbone or backbone, self.neck or neck, head, jnp.dtype(dtype))
+        return Network(self.backbone or backbone, self.neck or neck, head, jnp.dtype(dtype), self.box_loss)
 
     @abstractmethod
     def parts(self, num_classes: int) -> tuple[linen.Module, linen.Module, linen.Module]:

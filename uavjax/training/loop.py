@@ -49,7 +49,6 @@ def fit(
     operation = operation or Operation()
     runtime.enable_compilation_cache()
     metrics.protocols.choose(recipe.protocol, data.val)
-    recipe = replace(recipe, loss=replace(recipe.loss, box=recipe.loss.box or config.box_loss))
     items = cut(data.train, recipe.image_size, recipe.crop_step)
     setup.check_labels(data.train, items)
     identity = {

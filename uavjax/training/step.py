@@ -103,6 +103,7 @@ def create_state(variables: Variables, recipe: Recipe, steps_per_epoch: int) -> 
 
 def make_step(network: Network, recipe: Recipe, axis_name: str | None = None) -> Step:
     """A pure function for `jax.jit`, or with `axis_name` for `jax.pmap` or `shard_map` over the batch."""
+    losses = replace(recipe.loss, box=recipe.loss.box or network.box_loss)
 
     def step(state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
         now = pace(recipe.optimiser, state.schedule, state.step)
@@ -113,7 +114,7 @@ def make_step(network: Network, recipe: Recipe, axis_name: str | None = None) ->
         def objective(params: dict[str, Any]) -> tuple[Array, tuple[Loss, dict[str, Any]]]:
             variables = {"params": params, "batch_stats": state.batch_stats}
             predictions, changed = network.apply(variables, batch.images, mode, mutable="batch_stats", rngs=key)
-            loss = detection_loss(predictions, batch, recipe.loss, state.iou_means, now.progress, axis_name)
+            loss = detection_loss(predictions, batch, losses, state.iou_means, now.progress, axis_name)
             return loss.total, (loss, changed.get("batch_stats", {}))
 
         params = sharding.varying(state.params, sharding.varying_axes(batch.images))
