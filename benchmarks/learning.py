@@ -30,6 +30,7 @@ def memorise(name: str, out: Path, epochs: int) -> None:
     busy = [crop for crop in crops if (crop.kinds == Kind.OBJECT).sum() >= 5]
     chosen = replace(crops, samples=[busy[index] for index in np.random.default_rng(0).permutation(len(busy))[:16]])
     recipe = replace(configs.QUICK, augment=training.NO_AUGMENT, protocol="coco", image_size=128, batch_size=8)
+    recipe = replace(recipe, optimiser=replace(recipe.optimiser, rate=0.015))
     data = uavjax.Dataset("visdrone", {"train": chosen, "val": chosen})
     detector = uavjax.train(replace(configs.model(name), width=0.125), data, out / name, recipe=recipe, epochs=epochs)
     scores = uavjax.evaluate(detector, chosen, protocol="coco")
@@ -60,7 +61,7 @@ def main(
         kernels.dcnv4(np.ones((1, 4, 4, 16), "f"), np.ones((1, 4, 4, 27), "f"), groups=1, implementation="triton")
     print(timing.hardware())
     for name in names:
-        memorise(name, out, epochs or 120) if check == "memorise" else rise(name, out, epochs or 10)
+        memorise(name, out, epochs or 300) if check == "memorise" else rise(name, out, epochs or 10)
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ DEVICE = "cuda" if GPU else "cpu"
 
 
 def as_tensor(images: np.ndarray) -> torch.Tensor:
-    return torch.from_numpy(images).to(DEVICE).permute(0, 3, 1, 2) / 255
+    return torch.tensor(images, device=DEVICE).permute(0, 3, 1, 2) / 255
 
 
 def finished(work: Any) -> Any:

@@ -21,7 +21,7 @@ import uavjax
 from benchmarks import timing, ultralytics_peer
 from uavjax import Dataset, Split, configs, evaluation, images, metrics, models
 from uavjax.training.optimiser import Schedule
-from uavjax.types import Kind
+from uavjax.types import Kind, override
 
 
 def crops(split: Split, side: int, count: int) -> Split:
@@ -52,6 +52,7 @@ def main(
     crop_count: int | None = None,
     hold_out: bool = False,
     score_held_out: bool = False,
+    rate: float | None = None,
 ) -> None:
     """Train and score each entrant.
 
@@ -65,12 +66,14 @@ def main(
         crop_count: Use this many crops of the image size, and up to half as many for scoring, not whole images.
         hold_out: Leave a fifth of the training sequences out of training.
         score_held_out: Score those, not the validation images. Choose between recipes this way.
+        rate: Replaces the rate of our recipes.
     """
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs the GPU too.
     root = timing.shared() / "data"
     whole = uavjax.data.load(root / "visdrone-640")
     parted = uavjax.data.with_validation(whole) if hold_out or score_held_out else whole
-    train, scored = parted.train, parted.val if score_held_out else uavjax.data.load(root / "visdrone").val
+    train = parted.train
+    scored = replace(parted.val, name="held-out") if score_held_out else uavjax.data.load(root / "visdrone").val
     if crop_count:
         train, scored = crops(train, image_size, crop_count), crops(scored, image_size, crop_count // 2)
     data = Dataset("visdrone", {"train": train, "val": replace(train[:16], name="val")})  # Nothing is chosen by it.
@@ -92,6 +95,7 @@ def main(
                 config = replace(config, width=0.25)
                 config = replace(config, compact=("ascend5",)) if isinstance(config, models.YoloV10Config) else config
             plan = replace(configs.recipe(recipe), crop=False, batch_size=16, validate_every=epochs)
+            plan = replace(plan, optimiser=override(plan.optimiser, rate=rate))
             detector = uavjax.train(config, data, run, recipe=plan, epochs=epochs, image_size=image_size, seed=seed)
             seconds = time.time() - began
             found = evaluation.detect(detector, scored, protocol="ultralytics")

@@ -26,10 +26,11 @@ ULTRALYTICS = replace(
 
 QUICK = Recipe(
     epochs=100,
-    optimiser=Optimiser("muon", rate=0.004, momentum=0.9, weight_decay=0.05, warmup_epochs=1, images_per_update=1),
+    optimiser=Optimiser("muon", rate=0.012, momentum=0.9, weight_decay=0.05, warmup_epochs=1, images_per_update=1),
     augment=Augment(plain_epochs=10),
     loss=LossConfig(min_side=8),
     box_slope=0.5,
+    init_rate_factor=0.1,
 )
 """Our own, for learning the most in few steps."""
 

@@ -63,8 +63,6 @@ def boxes(
     if len(placed) < len(labels):
         legend = _legend(names, labels, size, height, width)
         placed = _place(texts, corners, height, width, legend)
-    for x, y, chip in placed:
-        picture[y : y + chip.shape[0], x : x + chip.shape[1]] = chip
     colours = {label: colour(label) for label in names}
     for (left, top, right, bottom), label in zip(
         corners[order[::-1]].tolist(), labels[order[::-1]].tolist(), strict=True
@@ -72,6 +70,8 @@ def boxes(
         for out in range(line):  # Outwards, so that a thick line leaves a tiny object in view.
             far = max(right - 1, left) + out, max(bottom - 1, top) + out
             cv2.rectangle(picture, (left - out, top - out), far, colours[label])
+    for x, y, chip in placed:
+        picture[y : y + chip.shape[0], x : x + chip.shape[1]] = chip
     return picture
 
 

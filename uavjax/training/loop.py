@@ -66,7 +66,9 @@ def fit(
         variables = models.initialise(network, recipe.seed)
         if init:
             variables, taken = checkpoint.seed(network, variables, init, data.classes)
-            console.say(f"--init {taken}.")
+            rate = recipe.optimiser.rate * recipe.init_rate_factor
+            recipe = replace(recipe, optimiser=replace(recipe.optimiser, rate=rate))
+            console.say(f"--init {taken}. The rate is {rate:.2g}.")
         tile = recipe.image_size if recipe.crop else None
         weights = Weights(config, variables, data.classes, recipe.image_size, tile, data.train.category_ids)
 

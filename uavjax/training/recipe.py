@@ -24,6 +24,8 @@ class Recipe:
     optimiser: Optimiser = field(default_factory=Optimiser)
     augment: Augment = field(default_factory=Augment)
     loss: LossConfig = field(default_factory=LossConfig)
+    init_rate_factor: float = 1.0
+    """Multiplies the rate when training starts from other weights, which a rate meant for a fresh start would erase."""
     refit_anchors: bool = True
     """Fit an anchor head's anchors to the data when at most 98% of the boxes match one."""
     nms: bool | None = None

@@ -107,7 +107,9 @@ def make_step(network: Network, recipe: Recipe, axis_name: str | None = None) ->
 
     def step(state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
         now = pace(recipe.optimiser, state.schedule, state.step)
-        mode = Mode(True, axis_name if recipe.sync_norm else None, 1 / (state.stats_seen + 1))
+        # Running statistics remember only batches that there were, and at most a fifteenth of a short run.
+        memory = jnp.maximum(state.schedule.epochs / 15 * state.schedule.steps_per_epoch, 3)
+        mode = Mode(True, axis_name if recipe.sync_norm else None, 1 / jnp.minimum(state.stats_seen + 1, memory))
         key = jax.random.fold_in(jax.random.key(recipe.seed), state.step)  # For users' blocks; ours draw nothing.
         key = jax.random.fold_in(key, jax.lax.axis_index(axis_name)) if axis_name else key
 
