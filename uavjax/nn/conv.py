@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import linen
-from jax import lax
 from jaxtyping import Array
 
 from uavjax.kernels import depthwise_conv
+from uavjax.nn.dense import dense_conv
 from uavjax.nn.norm import BatchNorm, Map, Mode
 
 Initializer = Callable[[Array, tuple[int, ...]], Array]
@@ -33,7 +33,7 @@ def uniform(fan_in: float, centre: Any = 0.0) -> Initializer:
     return draw
 
 
-def convolve(x: Map, kernel: Array, stride: int = 1, dtype: Any = None) -> Map:
+def convolve(x: Map, kernel: Array, stride: int = 1, dtype: Any = None, train: bool = False) -> Map:
     """Apply a (height, width, in, out) kernel, or a depthwise (height, width, channels) one."""
     if kernel.ndim == 3:
         return depthwise_conv(x, kernel, stride=stride)
@@ -41,9 +41,7 @@ def convolve(x: Map, kernel: Array, stride: int = 1, dtype: Any = None) -> Map:
     if kernel.shape[:2] == (1, 1) and stride == 1:
         rows = jnp.dot(x.reshape(-1, x.shape[-1]), kernel.reshape(kernel.shape[2:]), preferred_element_type=dtype)
         return rows.reshape(*x.shape[:-1], -1)
-    padding = [((size - 1) // 2,) * 2 for size in kernel.shape[:2]]
-    y = lax.conv_general_dilated(x, kernel, (stride, stride), padding, dimension_numbers=("NHWC", "HWIO", "NHWC"))
-    return y.astype(dtype or x.dtype)
+    return dense_conv(x, kernel, stride, train).astype(dtype or x.dtype)
 
 
 def _shape(x: Map, size: int | tuple[int, int], features: int | None) -> tuple[tuple[int, ...], int]:
@@ -88,7 +86,7 @@ class ConvNormAct(linen.Module):
     @linen.compact
     def __call__(self, x: Map, mode: Mode) -> Map:
         shape, fan_in = _shape(x, self.size, self.features)
-        y = convolve(x, self.param("kernel", uniform(fan_in), shape), self.stride)
+        y = convolve(x, self.param("kernel", uniform(fan_in), shape), self.stride, train=mode.train)
         if not self.has_variable("params", "bias"):
             return BatchNorm(self.act, name="norm")(y, mode)
         y += self.get_variable("params", "bias").astype(y.dtype)
