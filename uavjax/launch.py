@@ -13,6 +13,8 @@ from uavjax.models import ModelConfig
 from uavjax.types import Dataset, override
 
 PathLike = str | os.PathLike[str]
+CPU_PIXELS = 4 * 640**2
+"""The most in a recipe's batch on the CPU, where MSUD-YOLO takes 1.3 GB for each 640-pixel image."""
 
 
 def train(
@@ -52,6 +54,9 @@ def train(
     recipe = override(configs.recipe(recipe), epochs=epochs, image_size=image_size, batch_size=batch_size, seed=seed)
     if batch_size and batch_size % jax.device_count():
         raise UserError(f"--batch-size {batch_size} does not divide over the {jax.device_count()} devices")
+    most = max(CPU_PIXELS // recipe.image_size**2, 2)
+    if batch_size is None and recipe.batch_size > most and jax.default_backend() == "cpu":
+        recipe = override(recipe, batch_size=most)
     data = with_validation(data if isinstance(data, Dataset) else load(os.fspath(data)))
     weights = None if init is None else init.weights if isinstance(init, Detector) else checkpoint.read(init, config)
     operation = training.Operation(cache, save_seconds, tensorboard, pictures)

@@ -43,6 +43,15 @@ def test_options_override_the_named_recipe(scenes, monkeypatch):
     assert (recipe.image_size, recipe.batch_size, recipe.optimiser.decay) == (800, 2, "cosine")
 
 
+@pytest.mark.parametrize(("options", "batch_size"), [("", 4), ("--image-size 320", 16), ("--batch-size 32", 32)])
+def test_the_cpu_cuts_only_a_recipes_batch(options, batch_size, scenes, monkeypatch):
+    calls = []
+    monkeypatch.setattr(uavjax.training, "fit", lambda *arguments: calls.append(arguments))
+    monkeypatch.setattr("jax.default_backend", lambda: "cpu")
+    assert main(f"train msud-yolo --data {scenes} --out unused {options}".split()) == 0
+    assert calls[0][2].batch_size == batch_size
+
+
 @pytest.mark.parametrize(
     ("arguments", "culprit"),
     [
