@@ -7,6 +7,9 @@ import jax.numpy as jnp
 import platformdirs
 import psutil
 
+GPU_COMPILER_OPTIONS: dict[str, str | bool] = {"xla_gpu_enable_triton_gemm": False}
+"""cuBLAS takes the 1x1 layers; a Triton product would be tuned for each of their shapes."""
+
 
 def enable_compilation_cache() -> None:
     """Keep compiled programs in the user's cache folder, unless JAX already has a cache folder."""

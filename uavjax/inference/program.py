@@ -12,7 +12,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, UInt8
 
-from uavjax import boxes, console, postprocess
+from uavjax import boxes, console, postprocess, runtime
 from uavjax.inference.settings import Settings
 from uavjax.models import Network, Variables
 from uavjax.predictions import Predictions
@@ -103,12 +103,11 @@ def _compile(
     count, height, width = shape
     inputs = jax.ShapeDtypeStruct((*shape, 3), np.uint8), jax.ShapeDtypeStruct((count, 4), np.float32)
     lowered = sharded_step(network, mesh, capacity).lower(tree.unflatten(layout), *inputs, Thresholds.of(Settings()))
-    # As in training, cuBLAS takes the 1x1 layers, which spares tuning a Triton product for each shape.
     is_gpu = mesh.devices[0].platform == "gpu"
     message = f"Compiling prediction for {width} x {height} pixels, {count} at a time; later runs reuse it."
     notice = threading.Timer(_PATIENCE, console.say, [message])
     notice.start()
     try:
-        return lowered.compile({"xla_gpu_enable_triton_gemm": False} if is_gpu else None)
+        return lowered.compile(runtime.GPU_COMPILER_OPTIONS if is_gpu else None)
     finally:
         notice.cancel()

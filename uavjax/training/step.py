@@ -11,7 +11,7 @@ import optax
 from jax.sharding import Mesh
 from jaxtyping import Array
 
-from uavjax import sharding
+from uavjax import runtime, sharding
 from uavjax.losses import Loss, detection_loss
 from uavjax.models import Network, Variables
 from uavjax.nn import Mode
@@ -21,7 +21,7 @@ from uavjax.training.recipe import Recipe
 from uavjax.types import Batch
 
 COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
-    "gpu": {"xla_gpu_enable_triton_gemm": False},  # cuBLAS takes the 1x1 layers; Triton would be tuned for each shape.
+    "gpu": runtime.GPU_COMPILER_OPTIONS,
     "cpu": {"xla_backend_optimization_level": 1},  # Compiles sooner and runs as fast.
 }
 
