@@ -14,7 +14,7 @@ from jaxtyping import Array
 from uavjax import boxes
 from uavjax.errors import UserError
 from uavjax.nn import Conv, ConvNormAct, Map, Mode
-from uavjax.nn.conv import uniform
+from uavjax.nn.parameters import uniform
 from uavjax.predictions import Level, Predictions
 
 Anchors = tuple[tuple[tuple[float, float], ...], ...]

@@ -8,8 +8,8 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from uavjax.models.network import STRIDE, Network, Variables
-from uavjax.nn.conv import host_random
 from uavjax.nn.norm import EPSILON
+from uavjax.nn.parameters import host_random
 
 _IMAGE = np.zeros((1, STRIDE, STRIDE, 3), np.uint8)
 

@@ -1,36 +1,17 @@
 """Convolutions with PyTorch's padding and initial values. They compute in their input's dtype."""
 
 import math
-from collections.abc import Callable
-from contextvars import ContextVar
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import linen
 from jaxtyping import Array
 
 from uavjax.kernels import depthwise_conv
 from uavjax.nn.dense import dense_conv
 from uavjax.nn.norm import BatchNorm, Map, Mode
-
-Initializer = Callable[[Array, tuple[int, ...]], Array]
-
-host_random: ContextVar[np.random.Generator | None] = ContextVar("host_random", default=None)
-"""Set by `models.initialise`: NumPy draws at once what XLA would take half a minute to compile generators for."""
-
-
-def uniform(fan_in: float, centre: Any = 0.0) -> Initializer:
-    """Uniform within 1/sqrt(fan_in) of `centre`."""
-    bound = 1 / math.sqrt(fan_in)
-
-    def draw(key: Array, shape: tuple[int, ...]) -> Any:
-        if random := host_random.get():
-            return (random.uniform(-bound, bound, shape) + centre).astype(np.float32)
-        return jax.random.uniform(key, shape, jnp.float32, -bound, bound) + centre
-
-    return draw
+from uavjax.nn.parameters import Initializer, parameter, uniform
 
 
 def convolve(x: Map, kernel: Array, stride: int = 1, dtype: Any = None, train: bool = False) -> Map:
@@ -66,9 +47,9 @@ class Conv(linen.Module):
     @linen.compact
     def __call__(self, x: Map) -> Map:
         shape, fan_in = _shape(x, self.size, self.features)
-        y = convolve(x, self.param("kernel", self.kernel_init or uniform(fan_in), shape), dtype=self.dtype)
+        y = convolve(x, parameter(self, "kernel", self.kernel_init or uniform(fan_in), shape), dtype=self.dtype)
         if self.use_bias:
-            y += self.param("bias", self.bias_init or uniform(fan_in), shape[-1:]).astype(y.dtype)
+            y += parameter(self, "bias", self.bias_init or uniform(fan_in), shape[-1:]).astype(y.dtype)
         return y
 
 
@@ -86,7 +67,7 @@ class ConvNormAct(linen.Module):
     @linen.compact
     def __call__(self, x: Map, mode: Mode) -> Map:
         shape, fan_in = _shape(x, self.size, self.features)
-        y = convolve(x, self.param("kernel", uniform(fan_in), shape), self.stride, train=mode.train)
+        y = convolve(x, parameter(self, "kernel", uniform(fan_in), shape), self.stride, train=mode.train)
         if not self.has_variable("params", "bias"):
             return BatchNorm(self.act, name="norm")(y, mode)
         y += self.get_variable("params", "bias").astype(y.dtype)

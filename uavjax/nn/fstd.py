@@ -8,8 +8,9 @@ from flax import linen
 
 from uavjax.errors import UserError
 from uavjax.kernels import dcnv4
-from uavjax.nn.conv import Conv, ConvNormAct, convolve, uniform
+from uavjax.nn.conv import Conv, ConvNormAct, convolve
 from uavjax.nn.norm import BatchNorm, Map, Mode
+from uavjax.nn.parameters import parameter, uniform
 from uavjax.nn.resample import join, mean_pool
 
 
@@ -60,8 +61,8 @@ class ParallelDepthwise(linen.Module):
         channels, largest = x.shape[-1], max(self.sizes)
         kernels, biases = [jnp.ones((1, 1, channels))], []
         for size in self.sizes:
-            kernels.append(self.param(f"kernel{size}", uniform(size * size), (size, size, channels)))
-            biases.append(self.param(f"bias{size}", uniform(size * size), (channels,)))
+            kernels.append(parameter(self, f"kernel{size}", uniform(size * size), (size, size, channels)))
+            biases.append(parameter(self, f"bias{size}", uniform(size * size), (channels,)))
         merged = jnp.stack([jnp.pad(k, [((largest - len(k)) // 2,) * 2] * 2 + [(0, 0)]) for k in kernels]).sum(0)
         return convolve(x, merged) + jnp.stack(biases).sum(0).astype(x.dtype)
 

@@ -6,6 +6,7 @@ from flax import linen
 
 from uavjax.nn.conv import Conv, ConvNormAct
 from uavjax.nn.norm import BatchNorm, Map, Mode
+from uavjax.nn.parameters import parameter
 from uavjax.nn.resample import blur, join, upsample
 
 
@@ -28,8 +29,8 @@ class StarReLU(linen.Module):
 
     @linen.compact
     def __call__(self, x: Map) -> Map:
-        scale = self.param("scale", linen.initializers.ones, (1,))
-        bias = self.param("bias", linen.initializers.zeros, (1,))
+        scale = parameter(self, "scale", linen.initializers.ones, (1,))
+        bias = parameter(self, "bias", linen.initializers.zeros, (1,))
         return (scale * jnp.square(jax.nn.relu(x)) + bias).astype(x.dtype)
 
 

@@ -10,6 +10,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from uavjax import sharding
+from uavjax.nn.parameters import parameter
 
 Map = Float[Array, "batch height width channels"]
 Vector = Float[Array, " channels"]
@@ -36,13 +37,12 @@ class BatchNorm(linen.Module):
     @linen.compact
     def __call__(self, x: Map, mode: Mode) -> Map:
         shape = x.shape[-1:]
-        scale = self.param("scale", linen.initializers.ones, shape)
-        bias = self.param("bias", linen.initializers.zeros, shape)
+        scale = parameter(self, "scale", linen.initializers.ones, shape)
+        bias = parameter(self, "bias", linen.initializers.zeros, shape)
         mean = self.variable("batch_stats", "mean", jnp.zeros, shape)
         var = self.variable("batch_stats", "var", jnp.ones, shape)
         if not mode.train or self.is_initializing():
-            gain = scale * lax.rsqrt(var.value + self.epsilon)
-            return _activate(x, gain, bias - mean.value * gain, self.act)
+            return _infer(x, scale, bias, mean.value, var.value, self.epsilon, self.act)
         y, mean.value, var.value = _train(
             x, scale, bias, mean.value, var.value, mode.least_rate, self.rate, self.epsilon, self.act, mode.axis_name
         )
@@ -54,7 +54,13 @@ def _activate(x: Map, gain: Vector, shift: Vector, act: bool) -> Map:
     return (jax.nn.silu(z) if act else z).astype(x.dtype)
 
 
-@partial(jax.jit, static_argnums=(6, 7, 8, 9), inline=True)  # Layers of one shape are traced once.
+@partial(jax.jit, static_argnums=(5, 6), inline=True)  # Layers of one shape are traced once.
+def _infer(x: Map, scale: Vector, bias: Vector, mean: Vector, var: Vector, epsilon: float, act: bool) -> Map:
+    gain = scale * lax.rsqrt(var + epsilon)
+    return _activate(x, gain, bias - mean * gain, act)
+
+
+@partial(jax.jit, static_argnums=(6, 7, 8, 9), inline=True)
 def _train(
     x: Map,
     scale: Vector,
