@@ -2,19 +2,15 @@
 
 import os
 
-import jax
-
 from uavjax import checkpoint, configs, training
 from uavjax.data import load, with_validation
 from uavjax.data.loader import Cache
-from uavjax.errors import UserError
 from uavjax.inference import Detector
 from uavjax.models import ModelConfig
+from uavjax.training import setup
 from uavjax.types import Dataset, override
 
 PathLike = str | os.PathLike[str]
-CPU_PIXELS = 4 * 640**2
-"""The most in a recipe's batch on the CPU, where MSUD-YOLO takes 1.3 GB for each 640-pixel image."""
 
 
 def train(
@@ -52,11 +48,8 @@ def train(
     """
     config = configs.model(model)
     recipe = override(configs.recipe(recipe), epochs=epochs, image_size=image_size, batch_size=batch_size, seed=seed)
-    if batch_size and batch_size % jax.device_count():
-        raise UserError(f"--batch-size {batch_size} does not divide over the {jax.device_count()} devices")
-    most = max(CPU_PIXELS // recipe.image_size**2, 2)
-    if batch_size is None and recipe.batch_size > most and jax.default_backend() == "cpu":
-        recipe = override(recipe, batch_size=most)
+    setup.check_batch(batch_size)
+    recipe = recipe if batch_size else setup.cut_for_cpu(recipe)
     data = with_validation(data if isinstance(data, Dataset) else load(os.fspath(data)))
     weights = None if init is None else init.weights if isinstance(init, Detector) else checkpoint.read(init, config)
     operation = training.Operation(cache, save_seconds, tensorboard, pictures)

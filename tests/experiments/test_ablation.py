@@ -7,7 +7,7 @@ import pytest
 
 import uavjax as uj
 from tests.stand_ins import ANCHORED
-from uavjax import evaluation, launch
+from uavjax import evaluation, training
 from uavjax.cli import main
 from uavjax.data import synthetic
 from uavjax.experiments import ABLATIONS, Ablation, Row, ablate, cost
@@ -55,7 +55,7 @@ def calls(monkeypatch):
         real = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *args, **kwargs: seen.append(name) or real(*args, **kwargs))
 
-    watch(launch, "train"), watch(evaluation, "evaluate"), watch(cost, "measure")
+    watch(training, "fit"), watch(evaluation, "evaluate"), watch(cost, "measure")
     return seen
 
 
@@ -118,7 +118,7 @@ def test_a_stopped_table_keeps_its_finished_seeds_and_does_only_the_rest(first, 
     checkpoints = sorted(finished.glob("*/*/checkpoints/*"))
     calls.clear()
     assert run(finished).to_dict() == first[1].to_dict()
-    assert calls == ["train", "evaluate"]
+    assert calls == ["fit", "evaluate"]
     assert sorted(finished.glob("*/*/checkpoints/*")) == checkpoints
 
 
@@ -142,6 +142,19 @@ def test_another_split_or_protocol_is_scored_anew(finished):
 def test_old_scores_are_never_shown_for_new_settings(finished, options, message):
     with pytest.raises(uj.UserError, match=message):
         run(finished, **options)
+
+
+@pytest.mark.parametrize(
+    ("options", "batches", "note"),
+    [({}, [4, 16], "batch 4 or 16"), ({"batch_size": 8}, [8, 16], "batch 8 or 16")],
+)
+def test_only_a_recipes_own_batch_is_cut_on_the_cpu(first, tmp_path, monkeypatch, options, batches, note):
+    seen, trained = [], uj.load(first[0] / "resized/seed0", config=ANCHORED)
+    monkeypatch.setattr(training, "fit", lambda config, recipe, **_: seen.append(recipe.batch_size) or trained)
+    monkeypatch.setattr(cost, "measure", lambda *_: cost.Cost(1, 1, 1))
+    rows = [Row("plain", ANCHORED), Row("larger", ANCHORED, changes={"batch_size": 16})]
+    results = run(tmp_path, rows, recipe=RECIPE, image_size=640, seeds=[0], **options)
+    assert seen == batches and note in results.conditions
 
 
 def test_rows_of_ones_own(first, finished):

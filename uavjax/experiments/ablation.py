@@ -7,12 +7,13 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from operator import attrgetter
 from typing import Any
 
 import jax
 from etils import epath
 
-from uavjax import checkpoint, configs, console, evaluation, launch
+from uavjax import checkpoint, configs, console, evaluation, launch, training
 from uavjax.checkpoint import files
 from uavjax.configs.ablations import ABLATIONS, Ablation, Row
 from uavjax.data import load, with_validation
@@ -62,15 +63,14 @@ def ablate(
     ablation = _ablation(table)
     if not seeds or len(set(seeds)) < len(seeds):
         raise UserError(f"--seeds must be one or more different numbers; got {list(seeds)}")
-    if batch_size and batch_size % jax.device_count():
-        raise UserError(f"--batch-size {batch_size} does not divide over the {jax.device_count()} devices")
+    setup.check_batch(batch_size)
     if jax.process_count() > 1:
         raise UserError("an ablation runs on the devices of one host; call it from a single process")
     base = configs.recipe(recipe or ablation.recipe)
-    base = override(base, epochs=epochs, image_size=image_size, batch_size=batch_size)
+    base = override(base, epochs=epochs, image_size=image_size)
     base = replace(base, protocol=base.protocol or ablation.protocol)
     chosen, folder = _chosen(ablation, rows), epath.Path(os.path.expanduser(out))
-    rounds = [[_Trial.of(row, base, width, int(seed), folder) for row in chosen] for seed in seeds]
+    rounds = [[_Trial.of(row, base, width, batch_size, int(seed), folder) for row in chosen] for seed in seeds]
 
     data = with_validation(data if isinstance(data, Dataset) else load(os.fspath(data)))
     scored = data[split] if split else _labelled(data, ablation.split)
@@ -79,7 +79,7 @@ def ablate(
     if not protocols.densest(scored):
         raise UserError(f"the '{scored.name}' split has no boxes to score against; choose another --split")
     bench = _Bench(data, scored, rules.name, pictures)
-    conditions = _conditions(base, width, data, scored, rules.name, rounds[0])
+    conditions = _conditions(width, data, scored, rules.name, rounds[0])
 
     # Seed after seed, so that a whole table is on disk long before the last run ends.
     outcomes: dict[str, Outcome] = {}
@@ -105,11 +105,15 @@ class _Trial:
     folder: epath.Path
 
     @classmethod
-    def of(cls, row: Row, base: Recipe, width: float | None, seed: int, out: epath.Path) -> "_Trial":
+    def of(
+        cls, row: Row, base: Recipe, width: float | None, batch_size: int | None, seed: int, out: epath.Path
+    ) -> "_Trial":
         if wrong := row.changes.keys() - {field.name for field in fields(Recipe) if field.name != "seed"}:
             raise UserError(f"row '{row.name}' changes {', '.join(sorted(wrong))}, which a row cannot set in a recipe")
         config = override(configs.model(row.model), width=width)
-        return cls(row, config, replace(base, seed=seed, **row.changes), out / (row.run or row.name) / f"seed{seed}")
+        recipe = replace(override(base, batch_size=batch_size), seed=seed, **row.changes)
+        recipe = recipe if batch_size or "batch_size" in row.changes else setup.cut_for_cpu(recipe)
+        return cls(row, config, recipe, out / (row.run or row.name) / f"seed{seed}")
 
     @property
     def per_crop(self) -> bool:
@@ -123,7 +127,7 @@ class _Bench:
         self.split, self.protocol = split, protocol
         self.learned_from = data.classes, setup.fingerprint(data.train), setup.fingerprint(data.val)
         self.scored_on = split.name, setup.fingerprint(split), protocol
-        self._train = functools.partial(launch.train, data=data, pictures=pictures)
+        self._train = functools.partial(training.fit, data=data, operation=training.Operation(pictures=pictures))
         self._latest: tuple[epath.Path, Detector] | None = None
 
     def scores(self, trial: _Trial) -> dict[str, Any]:
@@ -188,12 +192,14 @@ def _labelled(data: Dataset, name: str) -> Split:
     return data[name] if name in data.splits and protocols.densest(data[name]) else data.val
 
 
-def _conditions(
-    recipe: Recipe, width: float | None, data: Dataset, split: Split, protocol: str, trials: Sequence[_Trial]
-) -> str:
-    settings = [f"{recipe.image_size} pixels", f"batch {recipe.batch_size}", recipe.optimiser.kind]
+def _conditions(width: float | None, data: Dataset, split: Split, protocol: str, trials: Sequence[_Trial]) -> str:
+    def each(field: Callable[[Recipe], object]) -> str:
+        return " or ".join(dict.fromkeys(str(field(trial.recipe)) for trial in trials))
+
+    batch = each(lambda recipe: setup.grown(recipe.batch_size))
+    settings = [f"{each(attrgetter('image_size'))} pixels", f"batch {batch}", each(attrgetter("optimiser.kind"))]
     settings += [f"width {width}"] if width else []
-    epochs = "1 epoch" if recipe.epochs == 1 else f"{recipe.epochs} epochs"
+    epochs = f"{each(attrgetter('epochs'))} epoch{'s' * any(trial.recipe.epochs > 1 for trial in trials)}"
     ways = {"crop by crop" if trial.per_crop else "by merged tiles" if trial.recipe.crop else "" for trial in trials}
     way = f" {ways.pop()}".rstrip() if len(ways) == 1 else ""
     chose = ", which also chose the checkpoints" if split is data.val else ""

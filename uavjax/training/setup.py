@@ -19,6 +19,9 @@ from uavjax.training import anchors
 from uavjax.training.recipe import Recipe
 from uavjax.types import Split, override
 
+CPU_PIXELS = 4 * 640**2
+"""The most in a recipe's batch on the CPU, where MSUD-YOLO takes 1.3 GB for each 640-pixel image."""
+
 
 def adapt(config: ModelConfig, recipe: Recipe, items: Items, init: Weights | None) -> ModelConfig:
     """The config with the recipe's head options, and with anchors that suit the boxes."""
@@ -35,6 +38,18 @@ def adapt(config: ModelConfig, recipe: Recipe, items: Items, init: Weights | Non
         say(f"Refitted the anchors: {after:.1%} of the boxes now match one, up from {before:.1%}.")
         return replace(config, anchors=fitted)
     return config
+
+
+def check_batch(asked: int | None) -> None:
+    """A batch that the user names is never changed, so it must suit the devices as it is."""
+    if asked and asked % jax.device_count():
+        raise UserError(f"--batch-size {asked} does not divide over the {jax.device_count()} devices")
+
+
+def cut_for_cpu(recipe: Recipe) -> Recipe:
+    """The recipe with a batch that a laptop can hold, if there is no accelerator."""
+    most = max(CPU_PIXELS // recipe.image_size**2, 2)
+    return replace(recipe, batch_size=min(recipe.batch_size, most)) if jax.default_backend() == "cpu" else recipe
 
 
 def grown(batch_size: int) -> int:
