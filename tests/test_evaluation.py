@@ -71,6 +71,13 @@ def test_the_protocol_supplies_the_settings(head, options, expected):
     assert (used.confidence, used.iou, used.max_detections, used.multi_label) == expected
 
 
+def test_the_pass_over_the_whole_image_can_be_left_out():
+    split, detections = scenes()
+    detector = Replay(detections, split.classes)
+    evaluation.evaluate(detector, split, tile=64, whole_image=False)
+    assert (detector.settings.tile, detector.settings.whole_image) == (64, False)
+
+
 def test_crops():
     pixels = np.random.default_rng(0).integers(0, 256, (40, 100, 3), np.uint8)
     reads = []

@@ -31,6 +31,7 @@ def evaluate(
     image_size: int | None = None,
     tile: int | None = None,
     overlap: float | None = None,
+    whole_image: bool = True,
     per_crop: bool = False,
     confidence: float | None = None,
     iou: float | None = None,
@@ -48,6 +49,7 @@ def evaluate(
         image_size: The long side to which images or tiles are scaled; by default, that trained at.
         tile: Predict by tiles of this side, or 0 for none; by default, as the detector was trained.
         overlap: The share of a tile that its neighbour sees too.
+        whole_image: By tiles, also look for large objects in the whole image, scaled down.
         per_crop: Score each tile as an image of its own, in place of merging the tiles.
         confidence: The lowest score kept, in place of the protocol's.
         iou: NMS's threshold, in place of the protocol's. It turns NMS on for an NMS-free head.
@@ -57,7 +59,7 @@ def evaluate(
     """
     scoring.check(split, protocols.choose(protocol, split), pycocotools)
     if per_crop:
-        split, tile, overlap = crops_for(detector, split, tile, overlap), 0, None
+        split, tile, overlap, whole_image = crops_for(detector, split, tile, overlap), 0, None, True
     detections = detect(
         detector,
         split,
@@ -66,6 +68,7 @@ def evaluate(
         image_size=image_size,
         tile=tile,
         overlap=overlap,
+        whole_image=whole_image,
         confidence=confidence,
         iou=iou,
         batch_size=batch_size,
@@ -83,6 +86,7 @@ def detect(
     image_size: int | None = None,
     tile: int | None = None,
     overlap: float | None = None,
+    whole_image: bool = True,
     confidence: float | None = None,
     iou: float | None = None,
     batch_size: int | None = None,
@@ -107,6 +111,7 @@ def detect(
         multi_label=rules.multi_label,
         tile=tile,
         overlap=overlap,
+        whole_image=whole_image,
         batch_size=batch_size,
     )
     own = split[jax.process_index() :: jax.process_count()]

@@ -21,6 +21,7 @@ def run(
     image_size: int | None = None,
     tile: int | None = None,
     overlap: float | None = None,
+    whole_image: bool = True,
     per_crop: bool = False,
     confidence: float | None = None,
     iou: float | None = None,
@@ -51,6 +52,7 @@ def run(
         image_size: The long side to which images or tiles are scaled; by default, that trained at.
         tile: Predict by tiles of this side, or 0 for none; by default, as the weights were trained.
         overlap: The share of a tile that its neighbour sees too.
+        whole_image: By tiles, also look for large objects in the whole image, scaled down.
         per_crop: Score each tile as an image of its own, in place of merging the tiles.
         confidence: The lowest score kept, in place of the protocol's 0.001.
         iou: NMS's threshold, in place of the protocol's. It turns NMS on for an NMS-free head.
@@ -78,6 +80,7 @@ def run(
         "image-size": image_size,
         "tile": tile,
         "overlap": overlap,
+        "no-whole-image": not whole_image or None,
         "per-crop": per_crop or None,
         "confidence": confidence,
         "iou": iou,
@@ -109,7 +112,8 @@ def run(
         with sharding.leaving_promptly():
             detector = inference.load(str(weights))
             if per_crop:
-                chosen, tile, overlap = evaluation.crops_for(detector, chosen, tile, overlap), 0, None
+                chosen = evaluation.crops_for(detector, chosen, tile, overlap)
+                tile, overlap, whole_image = 0, None, True
             detections = evaluation.detect(
                 detector,
                 chosen,
@@ -118,6 +122,7 @@ def run(
                 image_size=image_size,
                 tile=tile,
                 overlap=overlap,
+                whole_image=whole_image,
                 confidence=confidence,
                 iou=iou,
                 batch_size=batch_size,
