@@ -1,6 +1,6 @@
 """Tiled prediction against SAHI: the same YOLOv10s weights, tiles and VisDrone images, for AP and for time.
 
-    python -m benchmarks.tiles [--images 101]
+    python -m benchmarks.tiles [--images 100]
 
 It needs sahi and ultralytics.
 """
@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Annotated
 
 import jax
 import numpy as np
@@ -44,22 +45,29 @@ def with_coco_classes(split: uj.Split) -> uj.Split:
     return replace(split, samples=samples, classes=classes, category_ids=None)
 
 
-def main(images: int = 4, tile: int = 640, confidence: float = 0.01) -> None:
-    """Compare on so many validation images, spread over the split.
+def main(
+    images: int = 4,
+    split_name: Annotated[str, tyro.conf.arg(name="split")] = "train",
+    tile: int = 640,
+    confidence: float = 0.01,
+) -> None:
+    """Compare on so many images, spread over the split.
 
     Args:
-        images: How many. AP means little on a few; there are 101.
+        images: How many. AP means little on a few; there are 100.
+        split_name: The weights saw neither. The constants of our merge were chosen on val, so train is the fair one.
         tile: The tiles' side. They overlap by a fifth.
         confidence: Below 0.1 SAHI merges by NMS, its best for AP; from there on by its default, greedy NMM.
     """
     os.environ["YOLO_OFFLINE"] = "true"
+    import torch
     from sahi import AutoDetectionModel
     from sahi.predict import get_sliced_prediction
 
     logging.getLogger("sahi").setLevel(logging.ERROR)
     weights = timing.shared() / "data/weights/yolov10s-coco.pt"
-    val = uj.data.load(timing.shared() / "data/visdrone").val
-    split = with_coco_classes(val[:: max(len(val) // images, 1)][:images])
+    whole = uj.data.load(timing.shared() / "data/visdrone")[split_name]
+    split = with_coco_classes(whole[:: max(len(whole) // images, 1)][:images])
     detector = uj.load(weights)
     device = "cpu" if jax.default_backend() == "cpu" else "cuda:0"
     model = AutoDetectionModel.from_pretrained(
@@ -83,6 +91,7 @@ def main(images: int = 4, tile: int = 640, confidence: float = 0.01) -> None:
 
     def measure(name: str, predict: Callable[[Sequence[uj.Sample]], list[uj.Detections]]) -> tuple[float, float]:
         predict(split[:1])
+        torch.set_num_threads(os.cpu_count())  # Ultralytics leaves a core idle, which on two is half the machine.
         start, cpu = time.perf_counter(), time.process_time()
         found = predict(split)
         seconds, cpu = time.perf_counter() - start, time.process_time() - cpu
