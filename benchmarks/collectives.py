@@ -13,7 +13,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import AbstractMesh, NamedSharding
+from jax.sharding import AbstractMesh
 
 from uavjax import configs, models, sharding, training
 from uavjax.types import Batch
@@ -24,10 +24,6 @@ COLLECTIVES = "all_reduce", "all_gather", "all_to_all", "reduce_scatter", "colle
 # Assumed, not measured: a step's seconds of arithmetic, and by device count (seconds a collective, bytes a second).
 COMPUTE = 0.030
 LINKS = {8: (20e-6, 200e9), 64: (60e-6, 25e9)}
-
-
-def shaped(tree: Any, spec: jax.sharding.PartitionSpec) -> Any:
-    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=NamedSharding(MESH, spec)), tree)
 
 
 def blank(network: models.Network) -> models.Variables:
@@ -44,8 +40,8 @@ def trace_step(network: models.Network, variables: models.Variables, recipe: tra
         like((16, 256), bool),
         like((16, 16, 4), np.float32),
     )
-    state = shaped(training.create_state(variables, recipe, 100), sharding.COPIED)
-    return training.parallel_step(network, recipe, MESH).trace(state, shaped(batch, sharding.SPLIT))
+    state = sharding.shaped(training.create_state(variables, recipe, 100), MESH, sharding.COPIED)
+    return training.parallel_step(network, recipe, MESH).trace(state, sharding.shaped(batch, MESH, sharding.SPLIT))
 
 
 def operations(lowered: jax.stages.Lowered) -> Iterator[Any]:

@@ -15,6 +15,11 @@ def say(message: str) -> None:
     stderr.print(message)
 
 
+def some(count: int, noun: str) -> str:
+    """As in "1 image" and "2,000 images"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def progress(*, disable: bool = False) -> Progress:
     """A progress bar that leaves nothing behind, and draws nothing into a log file."""
     return Progress(

@@ -33,6 +33,12 @@ def place(tree: Tree, mesh: Mesh, spec: PartitionSpec) -> Tree:
     return jax.make_array_from_process_local_data(NamedSharding(mesh, spec), tree)
 
 
+def shaped(tree: Any, mesh: Mesh, spec: PartitionSpec) -> Any:
+    """The shapes and dtypes of arrays, with this place on the devices, for lowering."""
+    where = NamedSharding(mesh, spec)
+    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=where), tree)
+
+
 def total(tree: Tree, axis_name: str | None) -> Tree:
     """The sum over a mapped axis, if there is one."""
     return jax.lax.psum(tree, axis_name) if axis_name else tree

@@ -21,7 +21,7 @@ from tests.checkpoint import torch_files
 from tests.checkpoint.samples import assert_same_bits
 from tests.checkpoint.torch_files import ANCHORS, Call, Global, Tensor, at, members, module, pack, save
 from uavjax import UserError, checkpoint, configs, models
-from uavjax.checkpoint import pickles, ultralytics
+from uavjax.checkpoint import pickles
 
 V5, V10 = torch_files.yolov5(), torch_files.yolov10()
 
@@ -29,7 +29,7 @@ V5, V10 = torch_files.yolov5(), torch_files.yolov10()
 @pytest.fixture(scope="module", autouse=True)
 def trace_each_network_once():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ultralytics, "shapes", functools.cache(models.shapes))
+        patch.setattr(models, "shapes", functools.cache(models.shapes))
         yield
 
 
@@ -254,7 +254,7 @@ def outcome(path):
     except UserError as error:
         assert str(path) in str(error) and "\n" not in str(error)
         return "refused"
-    wanted = ultralytics.shapes(weights.config.build(len(weights.classes)))
+    wanted = models.shapes(weights.config.build(len(weights.classes)))
     assert jax.tree.map(np.shape, weights.variables) == jax.tree.map(lambda leaf: leaf.shape, wanted)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(weights.variables))
     return "read"

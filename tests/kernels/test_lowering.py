@@ -9,6 +9,7 @@ import pytest
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 from tests.kernels.reference import with_gradients
+from uavjax.checkpoint import traces
 from uavjax.kernels import dcnv4, depthwise_conv, portable
 
 jax_triton = pytest.importorskip("jax_triton", reason="needs jax-triton, on Python 3.12 or later")
@@ -36,6 +37,17 @@ def test_jit_and_grad(function, second):
     text = lower(with_gradients(function), MAPS, second, MAPS)
     assert len(launches(text)) == 3
     assert not re.search("stablehlo.(convolution|gather|scatter|while)", text)
+
+
+@each_operation
+def test_a_kept_trace_launches_the_same_kernels(function, second):
+    def kernels(text):
+        return sorted(re.search(r'opaque = "(.*?)"}', line)[1] for line in launches(text))
+
+    function, arguments = with_gradients(function), (MAPS, second, MAPS)
+    made = jax.export.export(jax.jit(function), platforms=["cuda"], disabled_checks=[traces._TRITON])(*arguments)
+    replayed = jax.export.deserialize(made.serialize()).call
+    assert kernels(lower(replayed, *arguments)) == kernels(lower(function, *arguments))
 
 
 def test_atomics_add_into_an_operand_that_is_also_the_result():

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from benchmarks.collectives import MESH, blank, collectives, operations, shaped, trace_step
+from benchmarks.collectives import MESH, blank, collectives, operations, trace_step
 from tests import stand_ins
 from uavjax import configs, inference, models, sharding
 
@@ -30,7 +30,7 @@ def training_step(model):
 @pytest.fixture(scope="module")
 def prediction_step(model):
     _, network, variables = model
-    inputs = shaped((np.zeros((8, 640, 640, 3), np.uint8), np.zeros((8, 4), np.float32)), sharding.SPLIT)
+    inputs = sharding.shaped((np.zeros((8, 640, 640, 3), np.uint8), np.zeros((8, 4), np.float32)), MESH, sharding.SPLIT)
     thresholds = inference.Thresholds.of(inference.Settings())
     return inference.sharded_step(network, MESH).trace(models.deploy(network, variables), *inputs, thresholds)
 

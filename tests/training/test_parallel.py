@@ -3,6 +3,7 @@
 The runs start from trained weights: untrained, the losses' normalisers sit at their floor and every score is 0.
 """
 
+import pickle
 import shutil
 import sys
 from dataclasses import replace
@@ -153,6 +154,7 @@ def loop_under_pmap(folder):
 
 
 if __name__ == "__main__":
+    from uavjax.checkpoint import traces
     from uavjax.training import Loader
 
     rows, prepare = set(), Loader.prepare
@@ -163,6 +165,8 @@ if __name__ == "__main__":
         return prepared
 
     Loader.prepare = counting
+    # Four devices and two hosts run every program as if it came from an earlier command's trace.
+    traces._entry, traces._kept = lambda *_: True, lambda _, make: pickle.loads(pickle.dumps(make()))
     status = jobs.main(sys.argv[1:], pmap=lambda folder: loop_under_pmap(Path(folder)))
     print(f"prepared {rows} rows a batch", file=sys.stderr)
     sys.exit(status)

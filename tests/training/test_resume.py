@@ -16,7 +16,7 @@ from tests.checkpoint.samples import assert_same_bits
 from tests.training import jobs
 from uavjax import UserError, checkpoint, configs, training
 from uavjax.data.synthetic import scenes
-from uavjax.training import guards, log, loop, optimiser
+from uavjax.training import guards, log, optimiser
 
 MODEL = replace(stand_ins.ANCHORED, box_loss="wiou-v3")
 # Three epochs of three steps. An update takes two steps, and the last epoch has no mosaic.
@@ -37,7 +37,7 @@ def train(out, data=DATA, model=MODEL, **options):
 @pytest.fixture(scope="module", autouse=True)
 def quick_and_accumulating():
     with pytest.MonkeyPatch.context() as patch, jobs.quick_to_compile():
-        patch.setattr(loop, "parallel_step", functools.cache(loop.parallel_step))
+        patch.setattr("uavjax.training.step.parallel_step", functools.cache(training.parallel_step))
         patch.setattr(optimiser, "LEAST_UPDATES", 1)
         yield
 

@@ -13,13 +13,13 @@ import numpy as np
 from etils import epath
 from flax.traverse_util import flatten_dict
 
-from uavjax.checkpoint import torch_layers
+from uavjax.checkpoint import torch_layers, traces
 from uavjax.checkpoint.pickles import Record
 from uavjax.checkpoint.torch_file import TorchFile
 from uavjax.checkpoint.torch_layers import STRIDES, Module
 from uavjax.checkpoint.weights import Weights
 from uavjax.errors import UserError
-from uavjax.models import STRIDE, ModelConfig, Variables, YoloV5Config, YoloV10Config, shapes
+from uavjax.models import STRIDE, ModelConfig, Variables, YoloV5Config, YoloV10Config
 
 
 class _Layer(NamedTuple):
@@ -196,7 +196,7 @@ def _classes(model: Module, count: int) -> tuple[str, ...]:
 
 
 def _check_shapes(config: ModelConfig, num_classes: int, variables: Variables) -> None:
-    wanted = {path: leaf.shape for path, leaf in flatten_dict(shapes(config.build(num_classes)), sep="/").items()}
+    wanted = {path: shape for path, (shape, _) in traces.layout(config.build(num_classes)).items()}
     found = {path: leaf.shape for path, leaf in flatten_dict(variables, sep="/").items()}
     for path in wanted | found:
         if found.get(path) != wanted.get(path):

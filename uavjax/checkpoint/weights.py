@@ -11,8 +11,7 @@ import safetensors.numpy
 from etils import epath
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from uavjax import models
-from uavjax.checkpoint import files
+from uavjax.checkpoint import files, traces
 from uavjax.checkpoint.config import describe, rebuild
 from uavjax.errors import UserError
 from uavjax.models import ModelConfig
@@ -74,15 +73,15 @@ def read_file(path: epath.Path, config: ModelConfig | None = None) -> Weights:
     try:
         record, stored = _header(path)
         config, classes = rebuild(record["config"], config), tuple(record["classes"])
-        expected = flatten_dict(models.shapes(config.build(len(classes))), sep="/")
+        expected = traces.layout(config.build(len(classes)))
         for name in expected | stored:
             have = tuple(stored[name]["shape"]) if name in stored else "absent"
-            need = expected[name].shape if name in expected else "absent"
+            need = expected[name][0] if name in expected else "absent"
             if have != need:
                 raise UserError(f"{name!r:.200} is {have!s:.80} in the file but {need} in the model")
         arrays = _arrays(path, record)
         for name, array in arrays.items():
-            arrays[name] = array.astype(expected[name].dtype, copy=False)
+            arrays[name] = array.astype(expected[name][1], copy=False)
             if not np.isfinite(arrays[name]).all():
                 raise UserError(f"{name} is not finite")
         variables = {"params": {}, "batch_stats": {}} | unflatten_dict(arrays, sep="/")

@@ -8,6 +8,7 @@ from typing import Literal
 import tyro
 
 from uavjax import console
+from uavjax.console import some
 from uavjax.errors import UserError
 
 
@@ -75,14 +76,10 @@ def run(
         summary = {"images": report.images, "frames": report.frames, "detections": total, "classes": counts}
         print(dumps(summary | {"errors": report.errors, "out": str(out)}))
     elif report.images or report.frames:
-        seen = [_some(count, noun) for count, noun in ((report.images, "image"), (report.frames, "frame")) if count]
-        console.stdout.out(f"Found {_some(total, 'object')} in {' and '.join(seen)}; the results are in {out}")
+        seen = [some(count, noun) for count, noun in ((report.images, "image"), (report.frames, "frame")) if count]
+        console.stdout.out(f"Found {some(total, 'object')} in {' and '.join(seen)}; the results are in {out}")
         for name, count in counts.items():
             console.stdout.out(f"{count:>9,}  {name}")
     if report.errors and (report.images or len(report.errors) > 1):
-        console.say(f"uavjax: {_some(len(report.errors), 'file')} could not be read")
+        console.say(f"uavjax: {some(len(report.errors), 'file')} could not be read")
     return 1 if report.errors else 0
-
-
-def _some(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -12,7 +12,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, UInt8
 
-from uavjax import boxes, console, postprocess, runtime
+from uavjax import boxes, console, postprocess, runtime, sharding
+from uavjax.checkpoint import traces
 from uavjax.inference.settings import Settings
 from uavjax.models import Network, Variables
 from uavjax.predictions import Predictions
@@ -101,8 +102,10 @@ def _compile(
     capacity: int,
 ) -> Callable[..., postprocess.Selected]:
     count, height, width = shape
-    inputs = jax.ShapeDtypeStruct((*shape, 3), np.uint8), jax.ShapeDtypeStruct((count, 4), np.float32)
-    lowered = sharded_step(network, mesh, capacity).lower(tree.unflatten(layout), *inputs, Thresholds.of(Settings()))
+    batch = jax.ShapeDtypeStruct((*shape, 3), np.uint8), jax.ShapeDtypeStruct((count, 4), np.float32)
+    variables, thresholds = sharding.shaped((tree.unflatten(layout), Thresholds.of(Settings())), mesh, sharding.COPIED)
+    arguments = variables, *sharding.shaped(batch, mesh, sharding.SPLIT), thresholds
+    lowered = traces.lower(sharded_step(network, mesh, capacity), arguments, (network, capacity))
     is_gpu = mesh.devices[0].platform == "gpu"
     message = f"Compiling prediction for {width} x {height} pixels, {count} at a time; later runs reuse it."
     notice = threading.Timer(_PATIENCE, console.say, [message])

@@ -18,11 +18,13 @@ from uavjax.inference import Detector
 from uavjax.training import guards, setup
 from uavjax.training.log import Log, TensorBoard, publish
 from uavjax.training.recipe import Recipe
-from uavjax.training.step import TrainState, create_state, parallel_step
+from uavjax.training.step import TrainState, compiled_step, create_state
 from uavjax.types import Batch, Dataset, Detections, Split
 
 AGREE_EVERY = 10
 """Several hosts ask each other this often, in steps, whether to save or stop."""
+
+Validation = tuple[list[Detections], metrics.Scores]
 
 
 @dataclass(frozen=True)
@@ -79,14 +81,15 @@ def fit(
         if restored := run.restore(state.packed()):
             state, log = restored[0].unpacked(), Log(**restored[1])
         log.write(run)
+        best = None
         if len(log.rows) < recipe.epochs:
-            _train(run, network, weights, state, log, items, data.val, recipe, operation)
+            best = _train(run, network, weights, state, log, items, data.val, recipe, operation)
         else:
             console.say(f"{run.folder} has finished all its {recipe.epochs} epochs, and is left as it is.")
         detector = Detector(run.best_weights(weights))
         (undrawn,) = sharding.on_any_host(jax.process_index() == 0 and not (run.folder / "curves.png").exists())
         if operation.pictures and undrawn:
-            found, scores = _validate(detector, data.val, recipe)
+            found, scores = best or _validate(detector, data.val, recipe)
             publish(run, lambda folder: plots.report(data.val, found, scores, folder))
             publish(run, lambda folder: plots.curves(log.rows, folder / "curves.png"))
     return detector
@@ -102,7 +105,8 @@ def _train(
     val: Split,
     recipe: Recipe,
     operation: Operation,
-) -> None:
+) -> Validation | None:
+    """Take the steps that are left. Returns the best checkpoint's validation, unless an earlier process made it."""
     first, start = jax.process_index() == 0, int(state.step)
     mesh = setup.mesh_for(log.batch_size)
     loader = Loader(items, log.batch_size, recipe.epochs, recipe.augment, recipe.seed, operation.cache, mesh)
@@ -110,21 +114,22 @@ def _train(
     validate_every = recipe.validate_every or max(min(math.ceil(200 / per_epoch), recipe.epochs // 5), 1)
     console.say(
         f"{f'Resuming at step {start}' if start else 'Training'}: {len(items):,} {'crops' if recipe.crop else 'images'}"
-        f" at {recipe.image_size} pixels, {recipe.epochs} epochs of {per_epoch} batches of {log.batch_size},"
+        f" at {recipe.image_size} pixels, {console.some(recipe.epochs, 'epoch')} of {per_epoch} batches of"
+        f" {log.batch_size},"
         f" {recipe.optimiser.kind}, on {mesh.size} x {mesh.devices[0].device_kind}."
     )
     with contextlib.ExitStack() as held:
         board = held.enter_context(TensorBoard(run, len(log.rows))) if operation.tensorboard and first else None
         console.say("Compiling the training step. The first time takes a minute or more; the result is cached.")
         state = sharding.place(state, mesh, sharding.COPIED)
-        step = parallel_step(network, recipe, mesh).lower(state, loader.shapes).compile()
+        step = compiled_step(network, recipe, mesh, state, loader.shapes)
         guards.check_memory(step, len(mesh.local_devices))
         signals = held.enter_context(guards.deferred_signals())
         bar = held.enter_context(console.progress(disable=not first))
         task = bar.add_task("", total=len(loader), completed=start)
         batches = held.enter_context(contextlib.closing(loader.batches(start)))
         saved_at = began = time.monotonic()
-        unread = []
+        unread, best_so_far = [], None
         for done, batch in enumerate(batches, start + 1):
             state, measured = step(state, batch)
             if done == 1 and operation.pictures:
@@ -144,10 +149,11 @@ def _train(
                 line += f"  {log.skipped} non-finite steps skipped" if log.skipped else ""
                 row = log.close_epoch()
                 if row["epoch"] % validate_every == 0 or row["epoch"] == recipe.epochs:
-                    _, scores = _validate(Detector(replace(weights, variables=state.variables)), val, recipe)
+                    found, scores = _validate(Detector(replace(weights, variables=state.variables)), val, recipe)
                     row["scores"] = {name: value for name, value in scores.to_dict().items() if name != "per_class"}
                     save, best = True, log.best is None or scores.headline >= log.best
-                    log.best = scores.headline if best else log.best
+                    if best:
+                        log.best, best_so_far = scores.headline, (found, scores)
                     figures = "  ".join(f"{name} {scores[name]:.1f}" for name in ("AP", "AP50") if name in scores)
                     line += f"\n  {figures}  by the {scores.title}{'; the best so far' if best else ''}"
                 if "scores" in row or per_epoch >= 10:
@@ -163,9 +169,10 @@ def _train(
             if stop:
                 run.wait()
                 raise guards.leave(signals, done)
+    return best_so_far
 
 
-def _validate(detector: Detector, split: Split, recipe: Recipe) -> tuple[list[Detections], metrics.Scores]:
+def _validate(detector: Detector, split: Split, recipe: Recipe) -> Validation:
     found = evaluation.detect(detector, split, protocol=recipe.protocol, quiet=True)
     return found, metrics.score(split, found, recipe.protocol)
 

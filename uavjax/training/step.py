@@ -12,6 +12,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array
 
 from uavjax import runtime, sharding
+from uavjax.checkpoint import traces
 from uavjax.losses import Loss, detection_loss
 from uavjax.models import Network, Variables
 from uavjax.nn import Mode
@@ -163,4 +164,14 @@ def parallel_step(network: Network, recipe: Recipe, mesh: Mesh) -> Any:
     if mesh.size > 1:
         specs = sharding.COPIED, sharding.SPLIT
         step = jax.shard_map(step, mesh=mesh, in_specs=specs, out_specs=sharding.COPIED, check_vma=False)
+    return _jit(step)
+
+
+def compiled_step(network: Network, recipe: Recipe, mesh: Mesh, state: TrainState, batch: Batch) -> jax.stages.Compiled:
+    """`parallel_step`, compiled for a state on the mesh and for batches of these shapes."""
+    settings = network, replace(recipe, seed=0)  # Only built-in networks' traces are kept, and they draw nothing.
+    return traces.lower(parallel_step(network, recipe, mesh), (state, batch), settings, _jit).compile()
+
+
+def _jit(step: Step) -> Any:
     return jax.jit(step, donate_argnums=0, compiler_options=COMPILER_OPTIONS.get(jax.default_backend()))
