@@ -116,22 +116,24 @@ def apart(function: Callable[..., object], *arguments: object) -> object:
         return pool.submit(function, *arguments).result()
 
 
-def run(program: Path, arguments: list[str], folder: Path) -> str:
-    """The seconds and the peak memory of a command that must succeed."""
+def run(line: str, place: Path, source: Path) -> str:
+    """The seconds and the peak memory of a command that must succeed. Its program lies in the folder `place`."""
+    folder, trained = source.parent, timing.shared() / "data/weights/yolov10s-coco.pt"
+    program, *arguments = (word.format(input=source, weights=trained, out=folder / "out") for word in line.split())
     environment = os.environ | {"YOLO_OFFLINE": "true", "YOLO_CONFIG_DIR": str(folder)}
     with tempfile.TemporaryFile("w+") as said:
         start = time.perf_counter()
-        child = subprocess.Popen([program, *arguments], cwd=folder, env=environment, stdout=said, stderr=said)
+        child = subprocess.Popen([place / program, *arguments], cwd=folder, env=environment, stdout=said, stderr=said)
         _, status, usage = os.wait4(child.pid, 0)
         seconds = time.perf_counter() - start
         if status:
             said.seek(0)
-            sys.exit(f"{program.name} {' '.join(arguments)} failed:\n{said.read()}")
-    return f"{seconds:.1f} s, {usage.ru_maxrss / 1e6:.2f} GB"
+            sys.exit(f"{program} {' '.join(arguments)} failed:\n{said.read()}")
+    return f"{program} {seconds:.1f} s, {usage.ru_maxrss / 1e6:.2f} GB"
 
 
 def main(jobs: tuple[str, ...] = tuple(JOBS), peers: Path | None = None, scales: tuple[int, ...] = (1, 10)) -> None:
-    """Time each job with YOLOv10s's COCO weights, after one untimed run that fills the compilation cache.
+    """Time each job with YOLOv10s's COCO weights, after a first run that fills the compilation cache.
 
     Args:
         jobs: Which to run.
@@ -139,23 +141,15 @@ def main(jobs: tuple[str, ...] = tuple(JOBS), peers: Path | None = None, scales:
         scales: The inputs' sizes, as multiples of the small one. A mosaic at 100 is 30,000 pixels a side.
     """
     print(apart(timing.hardware))
-    ours, trained = Path(sys.executable).with_name("uavjax"), timing.shared() / "data/weights/yolov10s-coco.pt"
-    for name, scale in itertools.product(jobs, scales):
+    ours = Path(sys.executable).parent
+    for name in jobs:
         job = JOBS[name]
-        with tempfile.TemporaryDirectory() as scratch:
-            folder = Path(scratch)
-            apart(job.make, source := folder / f"input{job.suffix}", scale * job.small)
-
-            def words(line: str, out: str, source: Path = source) -> list[str]:
-                return [word.format(input=source, weights=trained, out=source.parent / out) for word in line.split()]
-
-            if scale == scales[0]:
-                run(ours, words(job.ours, "first"), folder)
-            line = f"{name}, {scale * job.small} {job.unit}: uavjax {run(ours, words(job.ours, 'ours'), folder)}"
-            if peers and job.peer:
-                program, *arguments = words(job.peer, "peer")
-                line += f"; {program} {run(peers / program, arguments, folder)}"
-            print(line, flush=True)
+        for index, scale in enumerate((1, *scales)):
+            with tempfile.TemporaryDirectory() as scratch:
+                apart(job.make, source := Path(scratch, f"input{job.suffix}"), scale * job.small)
+                lines = [f"uavjax {job.ours}", *([job.peer] if peers and job.peer else [])]
+                spent = [run(line, place, source) for line, place in zip(lines, (ours, peers), strict=False)]
+            print(f"{name}, {scale * job.small} {job.unit}{'' if index else ', first run'}: {'; '.join(spent)}")
 
 
 if __name__ == "__main__":

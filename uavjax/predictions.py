@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Float
 
 
@@ -28,8 +29,8 @@ class Level(NamedTuple):
     @property
     def points(self) -> Float[Array, "locations 2"]:
         """The (x, y) centre of each location's cell, in pixels."""
-        cell = jnp.arange(self.locations) // self.per_cell
-        return (jnp.stack([cell % self.width, cell // self.width], -1) + 0.5) * self.stride
+        x, y = (lax.broadcasted_iota(jnp.float32, (self.height, self.width, self.per_cell, 1), axis) for axis in (1, 0))
+        return (jnp.concatenate([x, y], -1).reshape(-1, 2) + 0.5) * self.stride
 
 
 @jax.tree_util.register_dataclass

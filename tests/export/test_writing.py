@@ -47,7 +47,7 @@ def run(path, pixels):
     return dict(zip(names, session.run(None, {"images": planes(pixels)}), strict=True))
 
 
-def assert_same_detections(found, wanted, pixels=1e-3):
+def assert_same_detections(found, wanted):
     """Scores that nearly tie may change places, so each detection is paired with its nearest."""
     boxes, scores, labels = found
     assert len(scores) == len(wanted) > 0 and (np.diff(scores) <= 0).all()
@@ -55,7 +55,7 @@ def assert_same_detections(found, wanted, pixels=1e-3):
     nearest = (distances + (wanted.labels[:, None] != labels)).argmin(1)
     np.testing.assert_array_equal(labels[nearest], wanted.labels)
     np.testing.assert_allclose(scores[nearest], wanted.scores, rtol=0, atol=1e-4)
-    np.testing.assert_allclose(boxes[nearest], wanted.boxes, rtol=0, atol=pixels)
+    np.testing.assert_allclose(boxes[nearest], wanted.boxes, rtol=0, atol=1e-3)
 
 
 @pytest.mark.parametrize(("name", "options"), [("fstd-net", {}), ("msud-yolo", {"cpam": True, "sigmas": (0, 0.5, 1)})])
@@ -109,7 +109,7 @@ def test_the_documented_consumer_gets_our_detections(shared, file, tmp_path, mon
     exec(next(code for code in re.findall(r"```python\n(.*?)```", page, re.S) if "def detect" in code), scope := {})
     for sample in uavjax.data.load(shared / "data/visdrone").val[:2]:
         wanted = ours.predict(sample.source)
-        assert_same_detections(scope["detect"](images.read(sample.source)), wanted, pixels=1e-2)
+        assert_same_detections(scope["detect"](images.read(sample.source)), wanted)
 
 
 class Sorting(linen.Module):

@@ -82,6 +82,12 @@ def _fold(equation: Any, operands: list[Any]) -> Any:
             return operands[0].reshape(result.shape)
         case "convert_element_type" if operands[0].dtype == result.dtype:
             return operands[0]
+        case "iota":
+            return np.indices(result.shape, result.dtype)[equation.params["dimension"]]
+        case "concatenate":
+            return np.concatenate(operands, equation.params["dimension"])
+        case "add" | "mul" as name:
+            return np.asarray((np.add if name == "add" else np.multiply)(*operands), result.dtype)
     with jax.ensure_compile_time_eval():
         return jax.tree.map(np.asarray, equation.primitive.bind(*operands, **equation.params))
 
