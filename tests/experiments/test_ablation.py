@@ -34,6 +34,13 @@ def run(out, table=TABLE, data=DATA, **options):
     return ablate(table, data, out, **{"seeds": (0, 1), "pictures": False} | options)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def brief_timing():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cost, "LEAST_SECONDS", 0)
+        yield
+
+
 @pytest.fixture(scope="module")
 def first(tmp_path_factory):
     out = tmp_path_factory.mktemp("ablation")

@@ -95,19 +95,28 @@ def test_a_tile_places_a_side_better_than_the_scaled_down_image():
     assert 10 < found.boxes[0, 0] < 11
 
 
-def test_the_grid_finds_every_overlapping_pair_once():
-    random = np.random.default_rng(0)
-    corners = random.uniform(0, 500, (400, 2))
-    some, labels = np.hstack([corners, corners + random.lognormal(3, 1, (400, 2))]), random.integers(0, 2, 400)
-    pairs = list(map(tuple, np.sort(np.hstack(list(merging._neighbours(some, labels))), 0).T.tolist()))
-    expected = np.argwhere(np.triu((boxes.intersection(some[:, None], some) > 0) & (labels[:, None] == labels), 1))
-    assert len(pairs) == len(set(pairs)) and set(map(tuple, expected.tolist())) <= set(pairs)
+def test_matches_are_those_of_the_definition(monkeypatch):
+    monkeypatch.setattr(merging, "_PAIRS", 50)
+    random, frames = np.random.default_rng(0), tiling.plan(170, 250, 100).astype(float)
+    views = np.sort(random.integers(0, len(frames), 900))
+    corners = random.uniform(frames[views, :2], frames[views, 2:])
+    some = np.hstack([corners, np.minimum(corners + random.lognormal(3, 1, (900, 2)), frames[views, 2:])])
+    scores, labels = random.random(900), random.integers(0, 2, 900)
+    expected = []
+    do_touch = boxes.intersection(some[:, None], some) > 0
+    for i, j in np.argwhere(do_touch & (views[:, None] < views) & (labels[:, None] == labels)):
+        low, high = frames[views[[i, j]], :2].max(0), frames[views[[i, j]], 2:].min(0)
+        if (agreement := boxes.iou(*some[[i, j]].clip([*low] * 2, [*high] * 2))) > 0.4:
+            expected.append((-agreement * (scores[i] * scores[j]) ** 0.5, [i, j]))
+    assert len(expected) > 100
+    assert merging._matches(some, scores, labels, views, frames).T.tolist() == [pair for _, pair in sorted(expected)]
 
 
 def test_comparisons_grow_in_proportion_to_the_boxes():
     def comparisons(count):
         corners = np.random.default_rng(0).uniform(0, 30 * count**0.5, (count, 2))
-        return sum(pair.shape[1] for pair in merging._neighbours(np.hstack([corners, corners + 20]), np.zeros(count)))
+        pairs = merging._neighbours(np.hstack([corners, corners + 20]), np.zeros(count), np.arange(count))
+        return sum(some.shape[1] for some in pairs)
 
     assert comparisons(50_000) < 12 * comparisons(5_000)
 

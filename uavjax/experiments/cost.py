@@ -12,7 +12,7 @@ from jax.sharding import NamedSharding
 from uavjax import images, models, runtime, sharding
 from uavjax.inference import Detector, Settings, program, threads
 
-LEAST_CALLS, LEAST_SECONDS = 10, 0.5
+LEAST_CALLS, LEAST_SECONDS = 10, 2
 
 
 class Cost(NamedTuple):

@@ -4,6 +4,7 @@ Two boxes show the same object if they agree within the region that both windows
 An object takes at most one box from each window, so what one window told apart stays apart.
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -17,6 +18,8 @@ AGREEMENT = 0.4
 """The IoU, within the region that both windows saw, above which two boxes show one object."""
 MARGIN = 0.005
 """A box's side this close to its window's edge, as a share of the window, was cut by it."""
+
+_PAIRS = 1 << 14  # Compared at a time: few enough for their arrays to stay in the cache.
 
 Boxes = Float[np.ndarray, "boxes 4"]
 Indices = Int[np.ndarray, " boxes"]
@@ -32,7 +35,8 @@ class Sighting(NamedTuple):
 def merge(sightings: Sequence[Sighting], height: int, width: int, tile: int) -> Detections:
     """One image's detections, by falling score. Time and memory grow in proportion to the boxes.
 
-    The windows are tiles on a grid, and larger ones that were seen scaled down. An object gets its best score.
+    The windows are tiles on a grid, and larger ones that were seen scaled down; each box lies within its own.
+    An object gets its best score.
     """
     classes = sightings[0].found.classes if sightings else ()
     if not any(len(found) for _, found in sightings):
@@ -63,48 +67,73 @@ def _matches(
     boxes: Boxes, scores: np.ndarray, labels: Indices, views: Indices, frames: np.ndarray
 ) -> Int[np.ndarray, "2 pairs"]:
     """The pairs of boxes that may show one object, the surest first."""
+    # Kept side by side, so that the arithmetic below runs along contiguous rows.
+    sides, windows = boxes.T.copy(), frames[views].T.copy()
     pairs, strengths = [np.empty((2, 0), np.int64)], [np.empty(0)]
-    for near in _neighbours(boxes, labels):
-        near = near[:, views[near[0]] != views[near[1]]]
-        windows = frames[views[near]]
-        low, high = np.tile(windows[..., :2].max(0), 2), np.tile(windows[..., 2:].min(0), 2)
-        agreement = geometry.iou(*boxes[near].clip(low, high))
-        pairs.append(near[:, agreement > AGREEMENT])
-        strengths.append(agreement[agreement > AGREEMENT] * np.sqrt(scores[pairs[-1]].prod(0)))
+    for near in _neighbours(boxes, labels, views):
+        one, other, one_window, other_window = (table.take(row, 1).T for table in (sides, windows) for row in near)
+        # A box lies within its own window, so the other's window alone cuts it to the region that both saw.
+        shared = geometry.intersection(one, other)
+        union = geometry.intersection(one, other_window) + geometry.intersection(other, one_window) - shared
+        (agreed,) = np.nonzero(shared > AGREEMENT * union)
+        pairs.append(near[:, agreed])
+        strengths.append(shared[agreed] / union[agreed] * np.sqrt(scores[pairs[-1]].prod(0)))
     return np.hstack(pairs)[:, np.argsort(-np.concatenate(strengths), kind="stable")]
 
 
-def _neighbours(boxes: Boxes, labels: Indices) -> Iterator[Int[np.ndarray, "2 pairs"]]:
-    """The pairs of boxes of one class that share a cell of a grid, each pair once, some at a time."""
+def _neighbours(boxes: Boxes, labels: Indices, views: Indices) -> Iterator[Int[np.ndarray, "2 pairs"]]:
+    """The pairs of boxes of one class, from different windows, that share a cell of a grid; some at a time, each once.
+
+    The boxes must come window by window.
+    """
     cell = max(np.sqrt(np.mean(geometry.sizes(boxes) ** 2)), 16)  # So that a box covers few cells on average.
-    low = (boxes[:, :2] // cell).astype(np.int64)
-    spans = (boxes[:, 2:] // cell).astype(np.int64) - low + 1
-    counts = spans.prod(1)
-    owner = np.repeat(np.arange(len(boxes)), counts)
-    rows, columns = np.divmod(np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner], spans[owner, 0])
+    low = (boxes[:, :2] / cell).astype(np.int64)
+    spans = (boxes[:, 2:] / cell).astype(np.int64) - low + 1
+    owner, within = _ranges(spans[:, 0] * spans[:, 1])
+    rows, columns = np.divmod(within, spans[owner, 0])
     keys = (labels[owner].astype(np.int64) << 40) | ((low[owner, 1] + rows) << 20) | (low[owner, 0] + columns)
     order = np.argsort(keys, kind="stable")
     # A pair counts only in the first cell that it shares: one in the first row of either box, and the first column.
     firsts = ((rows == 0) + 2 * (columns == 0)).astype(np.uint8)[order]
-    keys, owner = np.append(keys[order], -1), owner[order]
-    active, shift = np.arange(len(owner)), 1
-    while len(active := active[keys[active + shift] == keys[active]]):
-        here = active[(firsts[active] | firsts[active + shift]) == 3]
-        yield np.stack([owner[here], owner[here + shift]])
-        shift += 1
+    owner, is_new_cell = owner[order], np.diff(keys[order]) != 0
+    # Each entry meets those of the later windows in its cell.
+    starts = _run_ends(is_new_cell | (np.diff(views[owner]) != 0))
+    counts = _run_ends(is_new_cell) - starts
+    cuts = np.unique(np.cumsum(counts) // _PAIRS, return_index=True)[1]
+    for first, last in itertools.pairwise([*cuts, len(counts)]):
+        one, offset = _ranges(counts[first:last])
+        other = starts[one := one + first] + offset
+        (here,) = np.nonzero((firsts[one] | firsts[other]) == 3)
+        yield owner[np.stack([one[here], other[here]])]
+
+
+def _ranges(counts: Indices) -> tuple[Indices, Indices]:
+    """Every (i, j) with j below counts[i]."""
+    index = np.repeat(np.arange(len(counts)), counts)
+    return index, np.arange(len(index)) - (np.cumsum(counts) - counts)[index]
+
+
+def _run_ends(is_break: Bool[np.ndarray, " gaps"]) -> Indices:
+    """For each entry, the index just past its run, given whether a run ends at each gap between entries."""
+    ends = np.append(np.flatnonzero(is_break), len(is_break)) + 1
+    return np.repeat(ends, np.diff(ends, prepend=0))
 
 
 def _join(pairs: Int[np.ndarray, "2 pairs"], views: Indices) -> Indices:
     """For each box, the box that heads its object. Pairs join in their order, unless one window saw both sides."""
-    head, view = list(range(len(views))), views.tolist()
-    members: dict[int, dict[int, int]] = {}
-    for one, other in zip(*pairs.tolist(), strict=True):
+    heads = np.arange(len(views))
+    is_apart = (np.bincount(pairs.ravel())[pairs] == 1).all(0)  # Most pairs share a box with no other.
+    heads[pairs[1, is_apart]] = pairs[0, is_apart]
+    alone = [frozenset([view]) for view in range(views[-1] + 1)]
+    head, seen_by = heads.tolist(), [alone[view] for view in views.tolist()]
+    members: dict[int, tuple[int, ...]] = {}
+    for one, other in zip(*pairs[:, ~is_apart].tolist(), strict=True):
         one, other = head[one], head[other]
-        ours, theirs = members.get(one) or {view[one]: one}, members.get(other) or {view[other]: other}
-        if ours.keys().isdisjoint(theirs):
-            members[one] = ours | theirs
-            members.pop(other, None)
-            for box in theirs.values():
+        if seen_by[one].isdisjoint(seen_by[other]):
+            seen_by[one] |= seen_by[other]
+            joining = (other, *members.pop(other, ()))
+            members[one] = members.get(one, ()) + joining
+            for box in joining:
                 head[box] = one
     return np.array(head)
 
