@@ -2,6 +2,7 @@
 
 import colorsys
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,9 +18,11 @@ Colour = tuple[int, int, int]
 _PALETTE = "ff3b30 ffd60a 00e5ff 34e05a ff4fd8 ff9500 2f6bff a45cff ffffff 00a89d ffb3c1 b8860b"
 _LONGEST_NAME = 32
 _MOST_TEXTS = 200
+_BOXES_AT_ONCE = 4096  # An orthomosaic can hold millions.
 _GAP = 4
 
 
+@functools.cache
 def colour(label: int) -> Colour:
     """A class's colour, the same in every picture. Negative labels, which mark ignored regions, are grey."""
     if label < 0:
@@ -58,11 +61,10 @@ def boxes(
         return _chip(names[labels[index]] + score, size, colour(labels[index]))
 
     wide = order[corners[order, 2] - corners[order, 0] >= 2 * size][:_MOST_TEXTS]
-    texts = [(index, text(index)) for index in wide]
-    placed = _place(texts, corners, height, width, [])
+    spots = _spots([text(index) for index in wide], wide, corners, height, width)
+    placed = _place(spots, [])
     if len(placed) < len(labels):
-        legend = _legend(names, labels, size, height, width)
-        placed = _place(texts, corners, height, width, legend)
+        placed = _place(spots, _legend(names, labels, size, height, width))
     colours = {label: colour(label) for label in names}
     for (left, top, right, bottom), label in zip(
         corners[order[::-1]].tolist(), labels[order[::-1]].tolist(), strict=True
@@ -93,23 +95,34 @@ def grid(pictures: Sequence[Picture], columns: int | None = None) -> Picture:
 _Placed = list[tuple[int, int, Picture]]
 
 
-def _place(texts: list[tuple[int, Picture]], corners: np.ndarray, height: int, width: int, fixed: _Placed) -> _Placed:
-    """Add to `fixed` each text that fits above, below or inside its box without touching another text or box."""
+def _spots(chips: list[Picture], owners: np.ndarray, corners: np.ndarray, height: int, width: int) -> list[_Placed]:
+    """For each text, the places above, below and inside its box where it would touch no other box."""
+    left, top, right, bottom = corners[owners].T[..., None]
+    tall, long = np.reshape([chip.shape[:2] for chip in chips], (-1, 2)).T[..., None]
+    x, y = np.minimum(left, width - long), np.hstack([top - tall, bottom, top])
+    is_free = (long <= np.minimum(2.5 * (right - left), width)) & (y >= 0) & (y <= height - tall)
+    is_free[:, 2:] &= bottom - top > 3 * tall
+    for start in range(0, len(corners), _BOXES_AT_ONCE):
+        lefts, tops, rights, bottoms = corners[start : start + _BOXES_AT_ONCE].T
+        # Text may cross the outline of a box so much larger that it stays plain to see.
+        is_large = (rights - lefts > long) & (bottoms - tops > 4 * tall)
+        is_other = np.arange(start, start + len(lefts)) != owners[:, None]
+        is_in_line = is_other & ~is_large & (lefts < x + long) & (rights > x)
+        is_free &= ~(is_in_line[:, None] & (tops < (y + tall)[..., None]) & (bottoms > y[..., None])).any(2)
+    rows = zip(chips, x.ravel().tolist(), y.tolist(), is_free.tolist(), strict=True)
+    return [[(x, y, chip) for y in itertools.compress(ys, free)] for chip, x, ys, free in rows]
+
+
+def _place(spots: list[_Placed], fixed: _Placed) -> _Placed:
+    """Add to `fixed` each text, at the first of its spots that touches no earlier text."""
     placed = list(fixed)
     taken = [(x, y, x + chip.shape[1], y + chip.shape[0]) for x, y, chip in fixed]
-    for index, chip in texts:
-        (left, top, right, bottom), (tall, long) = corners[index], chip.shape[:2]
-        if long > min(2.5 * (right - left), width):
-            continue
-        x = min(left, width - long)
-        others = np.concatenate([np.delete(corners, index, 0), np.reshape(taken, (-1, 4))])
-        # Text may cross the outline of a box so much larger that it stays plain to see.
-        is_large = (others[:, 2:] - others[:, :2] > [long, 4 * tall]).all(1)
-        others = others[~is_large & (others[:, 0] < x + long) & (others[:, 2] > x)]
-        for y in (top - tall, bottom, *([top] if bottom - top > 3 * tall else [])):
-            if 0 <= y <= height - tall and not ((others[:, 1] < y + tall) & (others[:, 3] > y)).any():
+    for choices in spots:
+        for x, y, chip in choices:
+            far_x, far_y = x + chip.shape[1], y + chip.shape[0]
+            if not any(left < far_x and x < right and top < far_y and y < bottom for left, top, right, bottom in taken):
                 placed.append((x, y, chip))
-                taken.append((x, y, x + long, y + tall))
+                taken.append((x, y, far_x, far_y))
                 break
     return placed
 
