@@ -19,7 +19,7 @@ assert scores["AP50"] > 70, scores
 overlaps = [uj.boxes.iou(truth.boxes[:, None], each.boxes).max(1) for truth, each in zip(data.test, found)]
 hits = [overlap > 0.5 for image in overlaps for overlap in image]
 assert sum(hits) > 0.7 * len(hits), overlaps
-assert set(boats.names) == {"boat"}
+assert len(surest) == 3 and surest.scores.min() >= found[0].scores[3:].max()
 """,
     ),
     "2-variant-and-custom-loop": (
