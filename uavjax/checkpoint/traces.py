@@ -86,8 +86,9 @@ def _entry(kind: str, *conditions: Any) -> epath.Path | None:
     if re.search(r'"(type|call)": "(?!uavjax\.)', described):  # A user's part can change and keep its name.
         return None
     runtime.enable_compilation_cache()
-    key = repr((described, _software(), sorted(jax.config.values.items())))
-    folder = jax.config.values["jax_compilation_cache_dir"]
+    options = dict(jax.config.values)
+    folder = options.pop("jax_compilation_cache_dir")  # A cache that is copied elsewhere still serves.
+    key = repr((described, _software(), sorted(options.items())))
     return epath.Path(folder) / f"uavjax-{kind}-{hashlib.sha256(key.encode()).hexdigest()}" if folder else None
 
 
