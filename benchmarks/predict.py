@@ -28,6 +28,7 @@ def main(images: int | None = None, repeats: int = 3) -> None:
         repeats: Timed runs of each.
     """
     os.environ["YOLO_OFFLINE"] = "true"
+    import torch
     from ultralytics import YOLO
 
     is_cpu = jax.default_backend() == "cpu"
@@ -54,6 +55,7 @@ def main(images: int | None = None, repeats: int = 3) -> None:
                 pass
 
         check(detector.predict(folder), peer_boxes())
+        torch.set_num_threads(os.cpu_count())  # Ultralytics leaves a core idle, which on two is half the machine.
         ours, peer = timing.race(lambda: detector.predict(folder), peer_boxes, repeats)
         timing.report(f"boxes, an image of {count}", ours / count, peer / count, "Ultralytics")
         print(f"  images a second: uavjax {count / ours:.1f}, Ultralytics {count / peer:.1f}")

@@ -122,6 +122,12 @@ def test_a_video_gives_a_video_and_each_frame_s_boxes(predict, scene, tmp_path):
     np.testing.assert_array_equal(np.loadtxt(tmp_path / "out/flight.txt", delimiter=",")[:, 0], np.arange(1, 21))
 
 
+def test_a_transport_stream_in_a_folder_is_a_video(detector, scene, tmp_path):
+    film(tmp_path / "in/flight.ts", scene, 20)
+    report = predict_files(detector, [tmp_path / "in"], tmp_path / "out")
+    assert (report.frames, report.errors) == (20, [])
+
+
 def test_a_video_in_python_keeps_no_frames(detector, scene, tmp_path):
     results = detector.predict(film(tmp_path / "flight.mp4", scene, 20))
     assert len(results) == 20 and callable(results[13].source)

@@ -12,7 +12,7 @@ from uavjax import images
 from uavjax.errors import UserError
 from uavjax.inference import threads
 
-SUFFIXES = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".wmv")
+SUFFIXES = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".m2ts", ".ts", ".wmv")
 
 
 def is_video(name: str) -> bool:
