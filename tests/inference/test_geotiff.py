@@ -50,6 +50,48 @@ def test_a_mosaic_is_tiled_and_located(detector, scene, tmp_path, step):
     assert images.size(tmp_path / "out/field.jpg") == (400, 700)
 
 
+MERCATOR = (
+    'PROJCS["WGS_1984_Web_Mercator_Auxiliary_Sphere",GEOGCS["GCS_WGS_1984",DATUM["D_WGS_1984",'
+    'SPHEROID["WGS_1984",6378137.0,298.257223563]],PRIMEM["Greenwich",0.0],UNIT["Degree",0.0174532925199433]],'
+    'PROJECTION["Mercator_Auxiliary_Sphere"],PARAMETER["False_Easting",0.0],PARAMETER["False_Northing",0.0],'
+    'PARAMETER["Central_Meridian",0.0],PARAMETER["Standard_Parallel_1",0.0],PARAMETER["Auxiliary_Sphere_Type",0.0],'
+    'UNIT["Meter",1.0]]'
+)
+# A world file gives the first pixel's centre, and GDAL's own transform its corner.
+WORLD = f"{METRES}\r\n0\r\n0\r\n{-METRES}\r\n{WEST + METRES / 2}\r\n{NORTH - METRES / 2}\r\n"
+CORNER = f"<GeoTransform>{WEST}, {METRES}, 0, {NORTH}, 0, {-METRES}</GeoTransform>"
+
+
+@pytest.mark.parametrize(
+    "sidecars",
+    [
+        {"tfw": WORLD, "prj": MERCATOR},
+        {"TFW": WORLD, "PRJ": f"\ufeff{MERCATOR}\r\n"},
+        {"wld": WORLD, "tif.aux.xml": f"<PAMDataset><SRS>{MERCATOR}</SRS></PAMDataset>"},
+        {"tif.aux.xml": f"<PAMDataset><SRS>{MERCATOR}</SRS>{CORNER}</PAMDataset>"},
+    ],
+    ids="+".join,
+)
+def test_coordinates_beside_a_tiff_serve_as_those_in_it(detector, scene, tmp_path, sidecars):
+    image = scene(400, 700, *BOXES)
+    images.write(tmp_path / "beside.v2.tif", image)
+    for suffix, text in sidecars.items():
+        (tmp_path / f"beside.v2.{suffix}").write_bytes(text.encode())
+    predict_files(detector, [save(tmp_path / "within.tif", image), tmp_path / "beside.v2.tif"], tmp_path / "out")
+    within, beside = (json.loads((tmp_path / f"out/{name}.geojson").read_text()) for name in ("within", "beside.v2"))
+    assert len(within["features"]) == 2 and beside["features"] == within["features"]
+
+
+def test_sidecars_that_locate_nothing(detector, scene, tmp_path):
+    images.write(tmp_path / "a.tif", scene(128, 128, (10, 10, 50, 50)))
+    (tmp_path / "a.tif.aux.xml").write_text('<PAMDataset><PAMRasterBand band="1"/></PAMDataset>')
+    assert not geotiff.is_geotiff(tmp_path / "a.tif")
+    (tmp_path / "a.tfw").write_text(WORLD)
+    (tmp_path / "a.prj").write_text("UTM zone 33")
+    (error,) = predict_files(detector, [tmp_path / "a.tif"], tmp_path / "out").errors
+    assert "a.prj: not a coordinate system" in error
+
+
 def test_tiles_can_be_turned_off(detector, scene, tmp_path):
     found = detector.predict(save(tmp_path / "a.tif", scene(400, 700, BOXES[0], (601, 301, 603, 303))), tile=0)
     np.testing.assert_allclose(found.boxes, BOXES[:1], atol=6)

@@ -19,7 +19,8 @@ MAX_SIDE = 1_000_000
 """The longest side of a file that is read by window."""
 
 _CACHE_BYTES = 384 << 20  # GDAL would otherwise keep decoded blocks in up to 5% of the machine's memory.
-_GEO_KEYS = 34735
+_GEO_TAGS = {33922, 34264, 34735}  # Tie points, an affine transform, the CRS.
+_WORLD_FILES = (".tfw", ".tifw", ".tiffw", ".wld")
 _COLOURS = ("red", "green", "blue")
 
 
@@ -33,7 +34,7 @@ def is_geotiff(source: object) -> bool:
         return False
     try:
         with TiffImagePlugin.TiffImageFile(source) as file:
-            return _GEO_KEYS in file.tag_v2 or height * width > images.MAX_PIXELS
+            return bool(_GEO_TAGS & file.tag_v2.keys()) or height * width > images.MAX_PIXELS or _has_sidecar(source)
     except (SyntaxError, OSError, ValueError):
         with source.open("rb") as raw:
             return raw.read(2) in (b"II", b"MM")
@@ -47,7 +48,7 @@ class GeoTiff:
         self._dataset, self._range = dataset, value_range
         self._rasterio = import_extra("rasterio", "geo")
         self.on_read: Callable[[], object] = lambda: None
-        crs, transform = dataset.crs, dataset.transform
+        crs, transform = dataset.crs or _crs_beside(path), dataset.transform
         is_located = crs and (crs.is_geographic or crs.is_projected) and not transform.is_identity
         self.locate = functools.partial(_locate, crs, transform) if is_located else None
         """From (x, y) points in pixels to WGS 84 (longitude, latitude), if the file says where it lies."""
@@ -120,6 +121,28 @@ def opened(path: Path | str, side: int = 2048, value_range: tuple[float, float] 
             raise UserError(f"{path}: not a readable GeoTIFF ({error})") from None
         with dataset:
             yield GeoTiff(Path(path), dataset, side, value_range)
+
+
+def _beside(path: Path, *suffixes: str) -> Path | None:
+    names = (path.with_suffix(spelled) for suffix in suffixes for spelled in (suffix, suffix.upper()))
+    return next(filter(Path.is_file, names), None)
+
+
+def _has_sidecar(path: Path) -> bool:
+    """Whether GDAL will find a transform beside the TIFF. An .aux.xml file may hold no more than statistics."""
+    notes = _beside(path, f"{path.suffix}.aux.xml")
+    return bool(_beside(path, *_WORLD_FILES) or (notes and b"<GeoTransform>" in notes.read_bytes()))
+
+
+def _crs_beside(path: Path) -> Any:
+    """The CRS in the .prj file that goes with a world file. GDAL does not look there for a TIFF."""
+    if not (file := _beside(path, ".prj")):
+        return None
+    rasterio = import_extra("rasterio", "geo")
+    try:
+        return rasterio.CRS.from_wkt(file.read_text("utf-8-sig", errors="replace").strip())
+    except rasterio.errors.CRSError:
+        raise UserError(f"{file}: not a coordinate system in WKT, so {path.name} cannot be located") from None
 
 
 def _locate(crs: Any, transform: Any, points: Float[np.ndarray, "*shape 2"]) -> Float[np.ndarray, "*shape 2"]:
