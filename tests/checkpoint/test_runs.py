@@ -150,8 +150,12 @@ def test_a_failed_write_is_one_line_and_loses_nothing(folder, limit, caplog):
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, before)
     assert not [entry for entry in caplog.records if entry.levelname == "ERROR"]
-    assert kept(folder) == ["2", "4", "5"]
+    assert [step.name for step in steps.complete(folder)] == ["0005-step5", "0004-step4", "0002-step2"]
+    assert not (folder / "checkpoints/0006-step6" / steps.WEIGHTS).exists()
     assert resumed_step(folder) == 5
+    with Run(folder, IDENTITY) as run:  # It clears whatever TensorStore wrote after the failure.
+        save(run, 7)
+    assert kept(folder) == ["2", "5", "7"]
 
 
 def test_another_identity_is_refused_by_name(folder):

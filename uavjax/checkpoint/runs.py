@@ -199,7 +199,8 @@ def _remove(folder: epath.Path) -> None:
     """The record goes first, so a half-removed checkpoint is never taken for a whole one. A later save retries."""
     with contextlib.suppress(OSError):
         (folder / steps.RECORD).unlink(missing_ok=True)
-        folder.rmtree()
+        (folder / steps.WEIGHTS).unlink(missing_ok=True)
+        folder.rmtree()  # It can stop short: after a failed save, TensorStore's other writes still arrive.
 
 
 def _bytes_from_first(content: bytes) -> bytes:
