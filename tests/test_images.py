@@ -154,6 +154,24 @@ def test_size_limit_is_read_from_the_header(tmp_path):
         images.read(tmp_path / "huge.png")
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("size", [(8750, 11_664), (12_240, 16_320), (20_000, 30_000)])
+def test_a_jpeg_may_be_larger_than_pillow_allows(pixels, size):
+    small = cv2.imencode(".jpg", pixels)[1].tobytes()
+    assert images.size_of(small.replace(struct.pack(">HH", 24, 40), struct.pack(">HH", *size), 1)) == size
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+@pytest.mark.parametrize("stray", [b"", b"\xff\xff", b"\0\1\xff\0"])
+def test_a_jpeg_s_size_is_not_its_thumbnail_s(pixels, progressive, stray):
+    stream = io.BytesIO()
+    Image.fromarray(pixels).save(stream, "JPEG", progressive=progressive, xmp=b"<x/>")
+    thumbnail = cv2.imencode(".jpg", pixels[:8, :8])[1].tobytes()
+    data = b"\xff\xd8\xff\xe5" + struct.pack(">H", len(thumbnail) + 2) + thumbnail + stray + stream.getvalue()[2:]
+    assert images.size_of(data) == Image.open(io.BytesIO(data)).size[::-1] == (24, 40)
+    assert close(images.decode(data), pixels, 12)
+
+
 def test_other_files_are_named(tmp_path):
     (tmp_path / "page.jpg").write_text("<html>")
     for name, reason in (("page.jpg", "not a JPEG"), ("absent.jpg", "No such file")):

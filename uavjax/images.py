@@ -3,7 +3,6 @@
 import contextlib
 import io
 import os
-import struct
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -11,10 +10,12 @@ from typing import BinaryIO
 import cv2
 import numpy as np
 from jaxtyping import UInt8
-from PIL import BmpImagePlugin, ImageFile, JpegImagePlugin, PngImagePlugin, TiffImagePlugin, WebPImagePlugin
+from PIL import TiffImagePlugin
 from PIL.Image import DecompressionBombError
 
+from uavjax import headers
 from uavjax.errors import UserError, import_extra
+from uavjax.headers import BANDS, BITS, EXTRA_BANDS, PHOTOMETRIC, PLANAR
 
 Image = UInt8[np.ndarray, "height width 3"]
 ImageSource = Path | np.ndarray | Callable[[], np.ndarray]
@@ -23,25 +24,6 @@ SUFFIXES = (".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".bmp", ".tif", ".tiff", "
 MAX_PIXELS = 400_000_000
 """The largest image that is decoded whole."""
 
-# Pillow's own `open` refuses sizes well below ours, and only a process-wide setting changes that.
-_PLUGINS: dict[bytes, Callable[[BinaryIO], ImageFile.ImageFile]] = {
-    b"\xff\xd8": JpegImagePlugin.JpegImageFile,
-    b"\x89P": PngImagePlugin.PngImageFile,
-    b"BM": BmpImagePlugin.BmpImageFile,
-    b"RI": WebPImagePlugin.WebPImageFile,
-}
-_TIFF = (b"II", b"MM")
-_WIDTH, _HEIGHT, _BITS, _PHOTOMETRIC, _ORIENTATION, _BANDS, _PLANAR, _EXTRA_BANDS = (
-    256,
-    257,
-    258,
-    262,
-    274,
-    277,
-    284,
-    338,
-)
-_DAMAGE = OSError, SyntaxError, ValueError, KeyError, TypeError, OverflowError, struct.error  # As Pillow reports it.
 _UNREADABLE = "the image is truncated or damaged, or has a layout that cannot be decoded"
 _FLIPS = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}  # EXIF orientation to cv2.flip's code, after any transposing.
 _LITTER = ("__MACOSX", "@eaDir", "lost+found", "$RECYCLE.BIN", "System Volume Information")
@@ -76,12 +58,12 @@ def resize(image: Image, height: int, width: int) -> Image:
 def size(path: Path | str) -> tuple[int, int]:
     """The upright (height, width) of an image file, from its header alone."""
     with _open(path) as file:
-        return _header(file, path)[:2]
+        return headers.read(file, path)[:2]
 
 
 def size_of(data: bytes, name: str = "the image") -> tuple[int, int]:
     """What `size` gives for a file of these bytes."""
-    return _header(io.BytesIO(data), name)[:2]
+    return headers.read(io.BytesIO(data), name)[:2]
 
 
 def to_rgb(array: np.ndarray, name: str = "the image", *, value_range: tuple[float, float] | None = None) -> Image:
@@ -152,19 +134,19 @@ def _open(path: Path | str) -> BinaryIO:
 
 
 def _decode(file: BinaryIO, name: Path | str) -> np.ndarray:
-    height, width, orientation = _header(file, name)
+    height, width, orientation = headers.read(file, name)
     _check_size(height, width, name)
     file.seek(0)
     data = file.read()
-    if not data.startswith(_TIFF):
+    if not data.startswith(headers.TIFF):
         # From memory, OpenCV fails on a truncated JPEG; from a path it would paint the rest grey.
         pixels = _opencv(data, cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION, name)
         return _upright(pixels, orientation)
     # OpenCV multiplies a TIFF's colours by its alpha, and scrambles bands that are stored as GIS tools store them.
-    tags = _tags(io.BytesIO(data))
-    is_deep, has_alpha = not {16, 32, 64}.isdisjoint(tags.get(_BITS, ())), tags.get(_EXTRA_BANDS) == (2,)
-    is_grey, is_planar = tags.get(_PHOTOMETRIC) in (0, 1), tags.get(_PLANAR) == 2
-    if tags.get(_BANDS, 1) not in (1, 2) and (is_grey or (is_deep and is_planar)):
+    tags = headers.tags(io.BytesIO(data))
+    is_deep, has_alpha = not {16, 32, 64}.isdisjoint(tags.get(BITS, ())), tags.get(EXTRA_BANDS) == (2,)
+    is_grey, is_planar = tags.get(PHOTOMETRIC) in (0, 1), tags.get(PLANAR) == 2
+    if tags.get(BANDS, 1) not in (1, 2) and (is_grey or (is_deep and is_planar)):
         return _upright(_rasterio(data, name), orientation)
     if has_alpha and not is_deep and not is_grey:
         return _pillow(data, name)
@@ -182,7 +164,9 @@ def _opencv(data: bytes, flags: int, name: Path | str) -> np.ndarray:
 def _pillow(data: bytes, name: Path | str) -> np.ndarray:
     try:
         return np.array(TiffImagePlugin.TiffImageFile(io.BytesIO(data)).convert("RGB"))
-    except (*_DAMAGE, DecompressionBombError) as error:
+    except DecompressionBombError:
+        raise UserError(f"{name}: the image is over Pillow's limit for a TIFF with alpha; save it without") from None
+    except headers.DAMAGE as error:
         raise UserError(f"{name}: {_UNREADABLE} ({error})") from None
 
 
@@ -200,43 +184,6 @@ def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
     if orientation > 4:
         pixels = cv2.transpose(pixels)
     return cv2.flip(pixels, _FLIPS[orientation]) if orientation in _FLIPS else pixels
-
-
-def _header(file: BinaryIO, name: Path | str) -> tuple[int, int, int]:
-    """The upright height and width, and the EXIF orientation."""
-    magic = file.read(2)
-    file.seek(0)
-    if magic not in _PLUGINS and magic not in _TIFF:
-        raise UserError(f"{name}: {'not a JPEG, PNG, TIFF, WebP or BMP image' if magic else 'the file is empty'}")
-    try:
-        if magic in _TIFF:
-            tags = _tags(file)
-            width, height, orientation = int(tags[_WIDTH]), int(tags[_HEIGHT]), tags.get(_ORIENTATION)
-        else:
-            picture = _PLUGINS[magic](file)
-            (width, height), orientation = picture.size, _orientation(picture.info.get("exif"))
-        if min(width, height) < 1:
-            raise ValueError
-    except _DAMAGE:
-        raise UserError(f"{name}: the image's header is truncated or damaged") from None
-    turn = orientation if isinstance(orientation, int) and orientation in range(1, 9) else 1
-    return (width, height, turn) if turn > 4 else (height, width, turn)
-
-
-def _tags(file: BinaryIO) -> TiffImagePlugin.ImageFileDirectory_v2:
-    """The first directory of a TIFF file, or of EXIF data, which is laid out as one."""
-    start = file.read(16)
-    tags = TiffImagePlugin.ImageFileDirectory_v2(start if start[2:3] == b"+" else start[:8])
-    file.seek(tags.next)
-    tags.load(file)
-    return tags
-
-
-def _orientation(exif: bytes | None) -> int | None:
-    try:
-        return _tags(io.BytesIO(exif.removeprefix(b"Exif\0\0"))).get(_ORIENTATION) if exif else None
-    except (SyntaxError, struct.error):  # Viewers show an image with broken EXIF data as it is stored.
-        return None
 
 
 def _check_size(height: int, width: int, name: Path | str) -> None:

@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float
-from PIL import TiffImagePlugin
 
-from uavjax import images
+from uavjax import headers, images
 from uavjax.errors import UserError, import_extra
 from uavjax.types import GREY
 
@@ -25,19 +24,19 @@ _COLOURS = ("red", "green", "blue")
 
 
 def is_geotiff(source: object) -> bool:
-    """Whether this names a TIFF that has coordinates, or that is too large or has too many bands to decode whole."""
+    """Whether this names a TIFF that has coordinates, is too large to decode whole, or has bands beyond a photo's."""
     if not isinstance(source, Path) or source.suffix.lower() not in (".tif", ".tiff"):
         return False
     try:
         height, width = images.size(source)
     except UserError:  # Reading it as an ordinary image says what is wrong.
         return False
-    try:
-        with TiffImagePlugin.TiffImageFile(source) as file:
-            return bool(_GEO_TAGS & file.tag_v2.keys()) or height * width > images.MAX_PIXELS or _has_sidecar(source)
-    except (SyntaxError, OSError, ValueError):
-        with source.open("rb") as raw:
-            return raw.read(2) in (b"II", b"MM")
+    with source.open("rb") as file:
+        if not file.peek(2).startswith(headers.TIFF):
+            return False
+        tags = headers.tags(file)
+    too_many = tags.get(headers.BANDS, 1) > (2 if tags.get(headers.PHOTOMETRIC) in (0, 1) else 4)
+    return bool(_GEO_TAGS & tags.keys()) or too_many or height * width > images.MAX_PIXELS or _has_sidecar(source)
 
 
 class GeoTiff:

@@ -1,0 +1,99 @@
+"""What an image file says of itself before its pixels.
+
+Pillow refuses sizes well below ours, and only a process-wide setting changes that. It checks in `open`, and within its
+JPEG, TIFF and WebP plugins too. So the formats that cameras and GIS tools write at such sizes bypass those.
+"""
+
+import io
+import struct
+from collections.abc import Callable
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from PIL import BmpImagePlugin, ImageFile, PngImagePlugin, TiffImagePlugin, WebPImagePlugin
+from PIL.Image import DecompressionBombError
+
+from uavjax.errors import UserError
+
+TIFF = (b"II", b"MM")
+WIDTH, HEIGHT, BITS, PHOTOMETRIC, ORIENTATION, BANDS, PLANAR, EXTRA_BANDS = 256, 257, 258, 262, 274, 277, 284, 338
+DAMAGE = OSError, SyntaxError, ValueError, KeyError, TypeError, OverflowError, struct.error  # As Pillow reports it.
+
+_JPEG = b"\xff\xd8"
+_PLUGINS: dict[bytes, Callable[[BinaryIO], ImageFile.ImageFile]] = {
+    b"\x89P": PngImagePlugin.PngImageFile,
+    b"BM": BmpImagePlugin.BmpImageFile,
+    b"RI": WebPImagePlugin.WebPImageFile,
+}
+_EXIF = b"Exif\0\0"
+_FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_SCAN_MARKER, _EXIF_MARKER = 0xDA, 0xE1
+
+
+class Header(NamedTuple):
+    """The upright size, and the EXIF orientation that makes the stored pixels so."""
+
+    height: int
+    width: int
+    orientation: int
+
+
+def read(file: BinaryIO, name: Path | str) -> Header:
+    magic = file.read(2)
+    file.seek(0)
+    if magic not in (_JPEG, *TIFF, *_PLUGINS):
+        raise UserError(f"{name}: {'not a JPEG, PNG, TIFF, WebP or BMP image' if magic else 'the file is empty'}")
+    try:
+        if magic == _JPEG:
+            height, width, orientation = _jpeg(file)
+        elif magic in TIFF:
+            found = tags(file)
+            height, width, orientation = int(found[HEIGHT]), int(found[WIDTH]), found.get(ORIENTATION)
+        else:
+            picture = _PLUGINS[magic](file)
+            (width, height), orientation = picture.size, _orientation(picture.info.get("exif"))
+        if min(width, height) < 1:
+            raise ValueError
+    except DAMAGE:
+        raise UserError(f"{name}: the image's header is truncated or damaged") from None
+    except DecompressionBombError:
+        raise UserError(f"{name}: the image is over Pillow's limit for this format; save it as a JPEG or PNG") from None
+    turn = orientation if isinstance(orientation, int) and orientation in range(1, 9) else 1
+    return Header(width, height, turn) if turn > 4 else Header(height, width, turn)
+
+
+def tags(file: BinaryIO) -> TiffImagePlugin.ImageFileDirectory_v2:
+    """The first directory of a TIFF file, or of EXIF data, which is laid out as one."""
+    start = file.read(16)
+    found = TiffImagePlugin.ImageFileDirectory_v2(start if start[2:3] == b"+" else start[:8])
+    file.seek(found.next)
+    found.load(file)
+    return found
+
+
+def _jpeg(file: BinaryIO) -> tuple[int, int, int | None]:
+    """The stored height and width, and the orientation, from the segments before the first scan."""
+    height, width, exif = 0, 0, None
+    while (marker := _next_marker(file)) != _SCAN_MARKER:
+        (length,) = struct.unpack(">H", file.read(2))
+        body = file.read(max(length - 2, 0))
+        if marker in _FRAME_MARKERS:
+            height, width = struct.unpack_from(">HH", body, 1)
+        elif marker == _EXIF_MARKER and body.startswith(_EXIF):
+            exif = exif or body
+    return height, width, _orientation(exif)
+
+
+def _next_marker(file: BinaryIO) -> int:
+    """The next one that starts a segment. Like decoders, it passes over padding and stray bytes."""
+    before = byte = 0
+    while before != 0xFF or not 0xC0 <= byte < 0xFF or 0xD0 <= byte <= 0xD9:
+        before, (byte,) = byte, struct.unpack("B", file.read(1))
+    return byte
+
+
+def _orientation(exif: bytes | None) -> int | None:
+    try:
+        return tags(io.BytesIO(exif.removeprefix(_EXIF))).get(ORIENTATION) if exif else None
+    except (SyntaxError, struct.error):  # Viewers show an image with broken EXIF data as it is stored.
+        return None
