@@ -25,10 +25,12 @@ def quick_to_compile():
 
     before = jax.config.read("jax_disable_most_optimizations")
     jax.config.update("jax_disable_most_optimizations", True)
+    jax.clear_caches()  # jit would reuse what was compiled the other way, which rounds differently.
     try:
         yield
     finally:
         jax.config.update("jax_disable_most_optimizations", before)
+        jax.clear_caches()
 
 
 def write_scenes(folder, train=24, val=7):
