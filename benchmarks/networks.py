@@ -37,7 +37,8 @@ def finished(work: Any) -> Any:
 
 
 def predict(name: str, network: models.Network, variables: Any, peer: Any, images: np.ndarray) -> None:
-    apply, deployed = jax.jit(network.apply), jax.device_put(models.deploy(network, variables))
+    apply = jax.jit(network.apply, compiler_options=runtime.COMPILER_OPTIONS.get(jax.default_backend()))
+    deployed = jax.device_put(models.deploy(network, variables))
     x, pixels = as_tensor(images), jax.device_put(images)
     peer, x = (peer.half(), x.half()) if GPU else (peer, x)
     with torch.inference_mode():

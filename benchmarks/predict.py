@@ -6,6 +6,7 @@ It needs ultralytics.
 """
 
 import itertools
+import logging
 import os
 import shutil
 import sys
@@ -31,6 +32,7 @@ def main(images: int | None = None, repeats: int = 3) -> None:
     import torch
     from ultralytics import YOLO
 
+    logging.getLogger("ultralytics").setLevel(logging.WARNING)
     is_cpu = jax.default_backend() == "cpu"
     count = images or (8 if is_cpu else 1000)
     weights = timing.shared() / "data/weights/yolov10s-coco.pt"

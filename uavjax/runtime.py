@@ -1,14 +1,20 @@
 """The machine, and process-wide JAX settings. These change when work starts, never on import."""
 
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import platformdirs
 import psutil
 
-GPU_COMPILER_OPTIONS: dict[str, str | bool] = {"xla_gpu_enable_triton_gemm": False}
-"""cuBLAS takes the 1x1 layers; a Triton product would be tuned for each of their shapes."""
+COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
+    # cuBLAS takes the 1x1 layers; a Triton product would be tuned for each of their shapes.
+    "gpu": {"xla_gpu_enable_triton_gemm": False},
+    # XLA stops at 256 bits even with AVX-512. A processor without it is no slower for this.
+    "cpu": {"xla_cpu_prefer_vector_width": 512},
+}
+"""For running a network, by platform."""
 
 
 def enable_compilation_cache() -> None:

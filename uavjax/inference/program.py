@@ -106,11 +106,10 @@ def _compile(
     variables, thresholds = sharding.shaped((tree.unflatten(layout), Thresholds.of(Settings())), mesh, sharding.COPIED)
     arguments = variables, *sharding.shaped(batch, mesh, sharding.SPLIT), thresholds
     lowered = traces.lower(sharded_step(network, mesh, capacity), arguments, (network, capacity))
-    is_gpu = mesh.devices[0].platform == "gpu"
     message = f"Compiling prediction for {width} x {height} pixels, {count} at a time; later runs reuse it."
     notice = threading.Timer(_PATIENCE, console.say, [message])
     notice.start()
     try:
-        return lowered.compile(runtime.GPU_COMPILER_OPTIONS if is_gpu else None)
+        return lowered.compile(runtime.COMPILER_OPTIONS.get(mesh.devices[0].platform))
     finally:
         notice.cancel()

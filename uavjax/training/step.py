@@ -21,8 +21,7 @@ from uavjax.training.packing import Packed
 from uavjax.training.recipe import Recipe
 from uavjax.types import Batch
 
-COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
-    "gpu": runtime.GPU_COMPILER_OPTIONS,
+COMPILER_OPTIONS = runtime.COMPILER_OPTIONS | {
     "cpu": {"xla_backend_optimization_level": 1},  # Compiles sooner and runs as fast.
 }
 
