@@ -6,20 +6,19 @@ JPEG, TIFF and WebP plugins too. So the formats that cameras and GIS tools write
 
 import io
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from PIL import BmpImagePlugin, ImageFile, PngImagePlugin, TiffImagePlugin, WebPImagePlugin
 from PIL.Image import DecompressionBombError
 
 from uavjax.errors import UserError
 
-TIFF = (b"II", b"MM")
 WIDTH, HEIGHT, BITS, PHOTOMETRIC, ORIENTATION, BANDS, PLANAR, EXTRA_BANDS = 256, 257, 258, 262, 274, 277, 284, 338
 DAMAGE = OSError, SyntaxError, ValueError, KeyError, TypeError, OverflowError, struct.error  # As Pillow reports it.
 
-_JPEG = b"\xff\xd8"
+_JPEG, _TIFF = b"\xff\xd8", (b"II", b"MM")
 _PLUGINS: dict[bytes, Callable[[BinaryIO], ImageFile.ImageFile]] = {
     b"\x89P": PngImagePlugin.PngImageFile,
     b"BM": BmpImagePlugin.BmpImageFile,
@@ -36,19 +35,27 @@ class Header(NamedTuple):
     height: int
     width: int
     orientation: int
+    tags: Mapping[int, Any]
+    """A TIFF's, by number. Other formats have none."""
+
+    @property
+    def is_grey_tiff(self) -> bool:
+        """GIS tools mark any stack of bands so."""
+        return self.tags.get(PHOTOMETRIC) in (0, 1)
 
 
 def read(file: BinaryIO, name: Path | str) -> Header:
     magic = file.read(2)
     file.seek(0)
-    if magic not in (_JPEG, *TIFF, *_PLUGINS):
+    if magic not in (_JPEG, *_TIFF, *_PLUGINS):
         raise UserError(f"{name}: {'not a JPEG, PNG, TIFF, WebP or BMP image' if magic else 'the file is empty'}")
+    tags: Mapping[int, Any] = {}
     try:
         if magic == _JPEG:
             height, width, orientation = _jpeg(file)
-        elif magic in TIFF:
-            found = tags(file)
-            height, width, orientation = int(found[HEIGHT]), int(found[WIDTH]), found.get(ORIENTATION)
+        elif magic in _TIFF:
+            tags = _tags(file)
+            height, width, orientation = int(tags[HEIGHT]), int(tags[WIDTH]), tags.get(ORIENTATION)
         else:
             picture = _PLUGINS[magic](file)
             (width, height), orientation = picture.size, _orientation(picture.info.get("exif"))
@@ -59,16 +66,16 @@ def read(file: BinaryIO, name: Path | str) -> Header:
     except DecompressionBombError:
         raise UserError(f"{name}: the image is over Pillow's limit for this format; save it as a JPEG or PNG") from None
     turn = orientation if isinstance(orientation, int) and orientation in range(1, 9) else 1
-    return Header(width, height, turn) if turn > 4 else Header(height, width, turn)
+    return Header(width, height, turn, tags) if turn > 4 else Header(height, width, turn, tags)
 
 
-def tags(file: BinaryIO) -> TiffImagePlugin.ImageFileDirectory_v2:
+def _tags(file: BinaryIO) -> TiffImagePlugin.ImageFileDirectory_v2:
     """The first directory of a TIFF file, or of EXIF data, which is laid out as one."""
     start = file.read(16)
-    found = TiffImagePlugin.ImageFileDirectory_v2(start if start[2:3] == b"+" else start[:8])
-    file.seek(found.next)
-    found.load(file)
-    return found
+    tags = TiffImagePlugin.ImageFileDirectory_v2(start if start[2:3] == b"+" else start[:8])
+    file.seek(tags.next)
+    tags.load(file)
+    return tags
 
 
 def _jpeg(file: BinaryIO) -> tuple[int, int, int | None]:
@@ -94,6 +101,6 @@ def _next_marker(file: BinaryIO) -> int:
 
 def _orientation(exif: bytes | None) -> int | None:
     try:
-        return tags(io.BytesIO(exif.removeprefix(_EXIF))).get(ORIENTATION) if exif else None
+        return _tags(io.BytesIO(exif.removeprefix(_EXIF))).get(ORIENTATION) if exif else None
     except (SyntaxError, struct.error):  # Viewers show an image with broken EXIF data as it is stored.
         return None

@@ -15,7 +15,7 @@ from PIL.Image import DecompressionBombError
 
 from uavjax import headers
 from uavjax.errors import UserError, import_extra
-from uavjax.headers import BANDS, BITS, EXTRA_BANDS, PHOTOMETRIC, PLANAR
+from uavjax.headers import BANDS, BITS, EXTRA_BANDS, PLANAR
 
 Image = UInt8[np.ndarray, "height width 3"]
 ImageSource = Path | np.ndarray | Callable[[], np.ndarray]
@@ -55,10 +55,14 @@ def resize(image: Image, height: int, width: int) -> Image:
     return cv2.resize(image, (width, height), interpolation=cv2.INTER_LINEAR)
 
 
+def header(path: Path | str) -> headers.Header:
+    with _open(path) as file:
+        return headers.read(file, path)
+
+
 def size(path: Path | str) -> tuple[int, int]:
     """The upright (height, width) of an image file, from its header alone."""
-    with _open(path) as file:
-        return headers.read(file, path)[:2]
+    return header(path)[:2]
 
 
 def size_of(data: bytes, name: str = "the image") -> tuple[int, int]:
@@ -134,18 +138,17 @@ def _open(path: Path | str) -> BinaryIO:
 
 
 def _decode(file: BinaryIO, name: Path | str) -> np.ndarray:
-    height, width, orientation = headers.read(file, name)
+    height, width, orientation, tags = stated = headers.read(file, name)
     _check_size(height, width, name)
     file.seek(0)
     data = file.read()
-    if not data.startswith(headers.TIFF):
+    if not tags:
         # From memory, OpenCV fails on a truncated JPEG; from a path it would paint the rest grey.
         pixels = _opencv(data, cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION, name)
         return _upright(pixels, orientation)
     # OpenCV multiplies a TIFF's colours by its alpha, and scrambles bands that are stored as GIS tools store them.
-    tags = headers.tags(io.BytesIO(data))
     is_deep, has_alpha = not {16, 32, 64}.isdisjoint(tags.get(BITS, ())), tags.get(EXTRA_BANDS) == (2,)
-    is_grey, is_planar = tags.get(PHOTOMETRIC) in (0, 1), tags.get(PLANAR) == 2
+    is_grey, is_planar = stated.is_grey_tiff, tags.get(PLANAR) == 2
     if tags.get(BANDS, 1) not in (1, 2) and (is_grey or (is_deep and is_planar)):
         return _upright(_rasterio(data, name), orientation)
     if has_alpha and not is_deep and not is_grey:

@@ -28,14 +28,12 @@ def is_geotiff(source: object) -> bool:
     if not isinstance(source, Path) or source.suffix.lower() not in (".tif", ".tiff"):
         return False
     try:
-        height, width = images.size(source)
+        height, width, _, tags = header = images.header(source)
     except UserError:  # Reading it as an ordinary image says what is wrong.
         return False
-    with source.open("rb") as file:
-        if not file.peek(2).startswith(headers.TIFF):
-            return False
-        tags = headers.tags(file)
-    too_many = tags.get(headers.BANDS, 1) > (2 if tags.get(headers.PHOTOMETRIC) in (0, 1) else 4)
+    if not tags:  # Another format under a TIFF's name.
+        return False
+    too_many = tags.get(headers.BANDS, 1) > (2 if header.is_grey_tiff else 4)
     return bool(_GEO_TAGS & tags.keys()) or too_many or height * width > images.MAX_PIXELS or _has_sidecar(source)
 
 
